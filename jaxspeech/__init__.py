@@ -1,0 +1,1 @@
+"""Speech recognition in JAX and Flax."""

@@ -1,0 +1,1 @@
+"""The decisions that every model shares: padding, averaging, randomness and precision."""

@@ -1,0 +1,1 @@
+"""Audio, manifests, the batch plan and the loader."""
