@@ -1,0 +1,52 @@
+"""One saved rule for training text, references and hypotheses."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from jaxspeech.core.errors import InputError
+
+Form = Literal["NFC", "NFKC", "none"]
+Case = Literal["keep", "lower", "upper"]
+Punctuation = Literal["keep", "remove"]
+
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Unicode form, case and punctuation. White space always collapses to single spaces.
+
+    Removed punctuation leaves a word boundary. An apostrophe inside a word stays, as `'`.
+    """
+
+    form: Form = "NFKC"
+    case: Case = "keep"
+    punctuation: Punctuation = "keep"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("form", Form), ("case", Case), ("punctuation", Punctuation)):
+            if (value := getattr(self, name)) not in get_args(choices):
+                raise InputError(f"normaliser {name} {value!r} is not one of {', '.join(get_args(choices))}")
+
+    def __call__(self, text: str) -> str:
+        text = self._compose(text)
+        if self.case != "keep":
+            # A change of case can split a letter from its accent again.
+            text = self._compose(text.lower() if self.case == "lower" else text.upper())
+        if self.punctuation == "remove":
+            text = "".join(map(_without_punctuation, " " + text, text, text[1:] + " "))
+        return " ".join(text.split())
+
+    def _compose(self, text: str) -> str:
+        return text if self.form == "none" else unicodedata.normalize(self.form, text)
+
+
+def _without_punctuation(before: str, character: str, after: str) -> str:
+    if character in _APOSTROPHES and _is_part_of_word(before) and _is_part_of_word(after):
+        return "'"
+    return " " if unicodedata.category(character).startswith("P") else character
+
+
+def _is_part_of_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN"

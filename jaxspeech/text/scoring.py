@@ -1,0 +1,48 @@
+"""Word and character error rates over a corpus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+
+
+@dataclass(frozen=True)
+class Score:
+    """Totals over a corpus. Characters include the spaces between words."""
+
+    word_errors: int
+    words: int
+    character_errors: int
+    characters: int
+    utterances: int
+    empty_hypotheses: int
+
+    @property
+    def wer(self) -> float:
+        """In percent. With no reference words at all, each inserted word counts as 100."""
+        return 100 * self.word_errors / max(self.words, 1)
+
+    @property
+    def cer(self) -> float:
+        """In percent."""
+        return 100 * self.character_errors / max(self.characters, 1)
+
+
+def score(references: Sequence[str], hypotheses: Sequence[str]) -> Score:
+    """Both sides must already have been through the same normaliser."""
+    if isinstance(references, str) or isinstance(hypotheses, str):
+        raise TypeError("score takes two lists of texts; put a single text in a list")
+    if len(references) != len(hypotheses):
+        raise ValueError(f"{len(references)} references but {len(hypotheses)} hypotheses")
+    return Score(
+        word_errors=sum(map(_word_errors, references, hypotheses)),
+        words=sum(len(reference.split()) for reference in references),
+        character_errors=sum(map(Levenshtein.distance, references, hypotheses)),
+        characters=sum(map(len, references)),
+        utterances=len(references),
+        empty_hypotheses=sum(not hypothesis.strip() for hypothesis in hypotheses),
+    )
+
+
+def _word_errors(reference: str, hypothesis: str) -> int:
+    return Levenshtein.distance(reference.split(), hypothesis.split())

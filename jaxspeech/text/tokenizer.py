@@ -1,0 +1,61 @@
+"""The tokenisers, and loading a saved one."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import read_json
+from jaxspeech.text.characters import CharacterTokenizer
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
+from jaxspeech.text.vocabulary import FORMAT_VERSION, VOCABULARY_FILE, Tokenizer, WordSpan
+
+__all__ = ["CharacterTokenizer", "SentencePieceTokenizer", "Tokenizer", "WordSpan", "load_tokenizer"]
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    """What `Tokenizer.save` wrote there."""
+    path = folder / VOCABULARY_FILE
+    saved = read_json(path)
+    version = saved.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: format version {version} is newer than {FORMAT_VERSION}; upgrade jaxspeech"
+        )
+    try:
+        return _restore(saved, folder)
+    except KeyError as error:
+        raise InputError(f"{path}: damaged: {error} is missing") from error
+    except (InputError, TypeError) as error:
+        raise InputError(f"{path}: damaged: {first_line(error)}") from error
+
+
+def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
+    if saved["format_version"] != FORMAT_VERSION:
+        raise InputError(f"unknown format version {saved['format_version']!r}")
+    tokens, blank, normalizer = _tuple(saved, "tokens"), saved["blank"], Normalizer(**saved["normalizer"])
+    if saved["kind"] == CharacterTokenizer.kind:
+        if not isinstance(saved["delimiter"], str):
+            raise InputError("'delimiter' is not a string")
+        return CharacterTokenizer(tokens, blank, normalizer, saved["delimiter"], _tuple(saved, "reserved"))
+    if saved["kind"] != SentencePieceTokenizer.kind:
+        raise InputError(f"unknown kind {saved['kind']!r}")
+    tokenizer = _read_sentencepiece(folder / MODEL_FILE, normalizer)
+    if (tokenizer.tokens, tokenizer.blank) != (tokens, blank):
+        raise InputError(f"{MODEL_FILE} holds other tokens")
+    return tokenizer
+
+
+def _tuple(saved: dict[str, Any], key: str) -> tuple[str, ...]:
+    if not isinstance(saved[key], list):
+        raise InputError(f"{key!r} is not a list")
+    return tuple(saved[key])
+
+
+def _read_sentencepiece(path: Path, normalizer: Normalizer) -> SentencePieceTokenizer:
+    try:
+        if not (model := path.read_bytes()):
+            raise InputError(f"{path.name} is empty")
+        return SentencePieceTokenizer.from_model(model, normalizer)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path.name} cannot be read: {first_line(error)}") from error

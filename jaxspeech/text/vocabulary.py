@@ -1,0 +1,105 @@
+"""What every tokeniser shares: the output layer's tokens and how they spell words."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import write_json
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.quoting import quote
+
+VOCABULARY_FILE = "vocabulary.json"
+FORMAT_VERSION = 1
+# wav2vec2's name for the blank, so that output rows can be matched by token string.
+BLANK_TOKEN = "<pad>"
+_MOST_CHARACTERS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class WordSpan:
+    """A word and the inclusive positions of its first and last token."""
+
+    word: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Tokenizer(ABC):
+    """Text to ids and back. Tokenisers are immutable and compare by value."""
+
+    kind: ClassVar[str]
+
+    tokens: tuple[str, ...]
+    blank: int
+    normalizer: Normalizer
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(token, str) for token in self.tokens) or len(set(self.tokens)) < len(self):
+            raise InputError("tokens must be distinct strings")
+        if type(self.blank) is not int or not 0 <= self.blank < len(self):
+            raise InputError(f"blank {self.blank!r} is not an id among {len(self)} tokens")
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def with_normalizer(self, normalizer: Normalizer) -> Self:
+        return replace(self, normalizer=normalizer)
+
+    def encode(self, text: str) -> list[int]:
+        """Ids of the normalised text; never the blank, never an unknown token."""
+        text = self.normalizer(text)
+        if outside := list(dict.fromkeys(self._unknown(text))):
+            named = ", ".join(map(quote, outside[:_MOST_CHARACTERS_NAMED]))
+            more = ", ..." if len(outside) > _MOST_CHARACTERS_NAMED else ""
+            raise InputError(f"characters outside the vocabulary: {named}{more}")
+        return self._encode(text)
+
+    def unknown(self, text: str) -> list[str]:
+        """Each occurrence of a character that `encode` would refuse."""
+        return self._unknown(self.normalizer(text))
+
+    def words(self, ids: Iterable[int]) -> list[WordSpan]:
+        """Repeats stay: `ids` are labels, not frames. Tokens that spell nothing are passed over."""
+        spans: list[WordSpan] = []
+        inside_word = False
+        for position, token_id in enumerate(ids):
+            if not 0 <= token_id < len(self):
+                raise InputError(f"id {token_id} is outside the vocabulary of {len(self)} tokens")
+            for character in self._spelling(int(token_id)):
+                if character.isspace():
+                    inside_word = False
+                    continue
+                begun = spans.pop() if inside_word else WordSpan("", position, position)
+                spans.append(WordSpan(begun.word + character, begun.first, position))
+                inside_word = True
+        return spans
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return " ".join(span.word for span in self.words(ids))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / VOCABULARY_FILE, self._description())
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "tokens": self.tokens,
+            "blank": self.blank,
+            "normalizer": asdict(self.normalizer),
+        }
+
+    @abstractmethod
+    def _encode(self, normalized: str) -> list[int]: ...
+
+    @abstractmethod
+    def _unknown(self, normalized: str) -> list[str]: ...
+
+    @abstractmethod
+    def _spelling(self, token_id: int) -> str:
+        """The text a token stands for, with a space for a word boundary."""
