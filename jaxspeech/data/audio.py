@@ -1,0 +1,174 @@
+"""Files and arrays to float32 mono samples at a model's rate."""
+
+import io
+import math
+import numbers
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.data.containers import find_sample_chunk, mp3_states_its_length
+from jaxspeech.text.quoting import quote
+
+_MOST_CHANNELS = 8
+_UNKNOWN_LENGTH = 2**63 - 1
+_UNRECOGNISED_FORMAT = 1
+_MP3_SLACK_SECONDS = 0.2
+_CONVERT = "convert it to WAV or FLAC, for example with ffmpeg"
+
+
+class AudioError(InputError):
+    """Keeps the cause apart, so that a manifest can name the file as its row spells it."""
+
+    def __init__(self, path: Path, cause: str | None) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return self.describe(str(self.path))
+
+    def describe(self, name: str) -> str:
+        fault = "not found" if self.cause is None else f"cannot be read: {self.cause}"
+        return f"audio {quote(name)} {fault}"
+
+
+def probe_seconds(path: Path) -> float:
+    """From the header alone, so damage inside a compressed file shows only in `read_audio`."""
+    with _open(path) as sound:
+        return float(sound.frames / sound.samplerate)
+
+
+def read_audio(path: Path, sample_rate: int) -> np.ndarray:
+    """The mean of the file's channels at `sample_rate`, as float32."""
+    with _open(path) as sound:
+        samples = sound.read(sound.frames, dtype="float32", always_2d=True)
+        if len(samples) < _fewest_frames(sound, path):
+            raise AudioError(path, f"truncated: {len(samples)} of {sound.frames} samples are there")
+        source_rate = sound.samplerate
+    if not np.isfinite(samples).all():
+        raise AudioError(path, "it holds NaN or infinite samples")
+    return resample(_mix(samples), source_rate, sample_rate)
+
+
+def resample(samples: np.ndarray, source_rate: float, target_rate: float) -> np.ndarray:
+    for rate in (source_rate, target_rate):
+        if not isinstance(rate, numbers.Real) or not 0 < float(rate) < math.inf:
+            raise InputError(f"a sample rate must be a positive number, not {rate!r}")
+    samples = np.ascontiguousarray(samples, np.float32)
+    if source_rate == target_rate:
+        return samples
+    return np.asarray(soxr.resample(samples, source_rate, target_rate))
+
+
+def as_waveform(samples: np.ndarray, source_rate: int, target_rate: int) -> np.ndarray:
+    """A user's float or PCM array, with or without a channel axis, as `read_audio` would return it."""
+    samples = np.asarray(samples)
+    if samples.size == 0:
+        raise InputError("the audio array holds no samples")
+    samples = _to_float(_time_first(samples))
+    if not np.isfinite(samples).all():
+        raise InputError("the audio array holds NaN or infinite samples")
+    return resample(_mix(samples), source_rate, target_rate)
+
+
+def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
+    """Kaldi's speed perturbation: tempo and pitch change together, to `round(len / factor)` samples."""
+    if not 0 < factor < math.inf:
+        raise InputError(f"a speed factor must be a positive number, not {factor!r}")
+    length = round(len(samples) / factor)
+    changed = resample(samples, factor, 1.0)[:length]
+    return np.pad(changed, (0, length - len(changed)))
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[soundfile.SoundFile]:
+    try:
+        with soundfile.SoundFile(_checked_source(path)) as sound:
+            _check_length(sound, path)
+            yield sound
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise AudioError(path, None) from error
+    except soundfile.LibsndfileError as error:
+        unrecognised = error.code == _UNRECOGNISED_FORMAT
+        cause = f"unknown format; {_CONVERT}" if unrecognised else _describe_damage(error)
+        raise AudioError(path, cause) from error
+    except (OSError, ValueError, TypeError, MemoryError) as error:
+        raise AudioError(path, first_line(error)) from error
+
+
+def _describe_damage(error: soundfile.LibsndfileError) -> str:
+    return f"corrupt or truncated ({error.error_string.removeprefix('Error : ').strip().rstrip('.')})"
+
+
+def _checked_source(path: Path) -> str | bytes | io.BytesIO:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise AudioError(path, "it is a directory" if path.is_dir() else "it is not a regular file")
+    if status.st_size == 0:
+        raise AudioError(path, "the file is empty")
+    with path.open("rb") as file:
+        chunk = find_sample_chunk(file)
+    if chunk and chunk.truncated:
+        raise AudioError(path, f"truncated: {chunk.present} of {chunk.stated} bytes of samples are there")
+    if chunk and chunk.stated == 0 and chunk.present:
+        # Zero is a placeholder too, but one that libsndfile takes at its word.
+        content = path.read_bytes()
+        return io.BytesIO(content[: chunk.start - 4] + b"\xff" * 4 + content[chunk.start :])
+    # Absolute, because libsndfile reads "-" as standard input; bytes, for names the locale cannot spell.
+    return str(path.absolute()) if os.name == "nt" else os.fsencode(path.absolute())
+
+
+def _check_length(sound: soundfile.SoundFile, path: Path) -> None:
+    if sound.frames == _UNKNOWN_LENGTH:
+        raise AudioError(path, f"it states no length, so it is truncated or was streamed; {_CONVERT}")
+    if sound.format == "OGG" and "lacks an end-of-stream" in sound.extra_info:
+        raise AudioError(path, "truncated: the last Ogg page is missing")
+    if sound.frames == 0:
+        raise AudioError(path, "it holds no samples")
+
+
+def _fewest_frames(sound: soundfile.SoundFile, path: Path) -> float:
+    if sound.format != "MP3":
+        return int(sound.frames)
+    with path.open("rb") as file:
+        stated = sound.frames if mp3_states_its_length(file) else 0
+    return max(1.0, float(stated - _MP3_SLACK_SECONDS * sound.samplerate))
+
+
+def _mix(samples: np.ndarray) -> np.ndarray:
+    return samples[:, 0] if samples.shape[1] == 1 else np.asarray(samples.mean(axis=1))
+
+
+def _time_first(samples: np.ndarray) -> np.ndarray:
+    if samples.ndim == 1:
+        return samples[:, None]
+    if samples.ndim == 2:
+        channels, time = sorted(samples.shape)
+        if channels == 1 or channels <= _MOST_CHANNELS < time:
+            return samples if samples.shape[0] == time else samples.T
+    raise InputError(
+        f"cannot tell time from channels in an audio array of shape {samples.shape}; "
+        f"pass one recording as (time,), or as (time, channels) with up to {_MOST_CHANNELS} channels"
+    )
+
+
+def _to_float(samples: np.ndarray) -> np.ndarray:
+    kind, bits = samples.dtype.kind, 8 * samples.dtype.itemsize
+    if kind == "f":
+        with np.errstate(over="ignore"):  # the caller reports what became infinite
+            return samples.astype(np.float32, copy=False)
+    # No recording is int64: that is a list of Python ints, whose full scale nobody can know.
+    if kind == "i" and bits < 64:
+        return samples.astype(np.float32) / np.float32(2 ** (bits - 1))
+    if samples.dtype == np.uint8:
+        return (samples.astype(np.float32) - 128) / 128
+    raise InputError(
+        f"an audio array of {samples.dtype} has no known scale; pass floats from -1 to 1, or int16 PCM"
+    )
