@@ -1,0 +1,73 @@
+"""A corpus of synthetic spoken digits, so that training can be tried with nothing to download."""
+
+import json
+import wave
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import write_atomic
+from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
+from jaxspeech.data.manifest import read_manifest
+
+_SPEAKERS = {"train": range(60), "valid": range(60, 66)}
+_UTTERANCES_PER_SPEAKER = 10
+
+
+def synthesize_digits(folder: Path) -> tuple[Path, Path]:
+    """The training and the held-out manifest. A complete corpus already in `folder` is reused."""
+    manifests = {split: folder / f"{split}.jsonl" for split in _SPEAKERS}
+    if not all(_is_complete(path, _SPEAKERS[split]) for split, path in manifests.items()):
+        try:
+            _write_corpus(folder, manifests)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot write the synthetic digits: {first_line(error)}") from error
+    return manifests["train"], manifests["valid"]
+
+
+def _is_complete(manifest: Path, speakers: range) -> bool:
+    try:
+        return len(read_manifest(manifest).utterances) == len(speakers) * _UTTERANCES_PER_SPEAKER
+    except InputError:
+        return False
+
+
+def _write_corpus(folder: Path, manifests: dict[str, Path]) -> None:
+    (folder / "audio").mkdir(parents=True, exist_ok=True)
+    rows = {
+        split: [row for speaker in speakers for row in _record_speaker(folder, speaker)]
+        for split, speakers in _SPEAKERS.items()
+    }
+    # Last, so that a manifest never names audio that is still to be written.
+    for split, path in manifests.items():
+        write_atomic(path, "".join(json.dumps(row) + "\n" for row in rows[split]))
+
+
+def _record_speaker(folder: Path, number: int) -> Iterator[dict[str, str | float]]:
+    random = np.random.default_rng(number)
+    # At the slowest speed, three of the longest words and their pauses still fit in two seconds.
+    voice = Voice(random.uniform(95, 220), random.uniform(0.88, 1.06), random.uniform(0.92, 1.12))
+    speaker = f"voice{number:02d}"
+    for take in range(_UTTERANCES_PER_SPEAKER):
+        words = [DIGITS[digit] for digit in random.integers(len(DIGITS), size=random.integers(1, 4))]
+        samples = speak(words, voice, random)
+        name = f"{speaker}-{take}"
+        _write_wav(folder / "audio" / f"{name}.wav", samples)
+        yield {
+            "id": name,
+            "audio": f"audio/{name}.wav",
+            "text": " ".join(words),
+            "duration": len(samples) / SAMPLE_RATE,
+            "speaker": speaker,
+        }
+
+
+def _write_wav(path: Path, samples: np.ndarray) -> None:
+    # Not soundfile, which waits for the disk after each of these hundreds of files.
+    with path.open("wb") as file, wave.open(file, "wb") as sound:
+        sound.setnchannels(1)
+        sound.setsampwidth(2)
+        sound.setframerate(SAMPLE_RATE)
+        sound.writeframes(np.round(samples * 32767).astype(np.int16).tobytes())
