@@ -1,0 +1,69 @@
+"""A model's name to a folder on this machine."""
+
+import os
+import re
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.weights.tensors import WEIGHT_FILES
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_SMALL_FILES = ("*.json", "sentencepiece.model")
+# For each kind of weights, best first: the files that show it is there, and the files to fetch.
+_WEIGHT_KINDS = (
+    (WEIGHT_FILES[:2], ("model.safetensors", "model-*-of-*.safetensors")),
+    (WEIGHT_FILES[2:], ("pytorch_model.bin", "pytorch_model-*-of-*.bin")),
+)
+
+
+def resolve_folder(name: str) -> Path:
+    """An existing folder as it is; otherwise `owner/model` from the Hugging Face Hub or its cache."""
+    if not name.strip():
+        raise InputError("the model's name is empty; give a folder or a Hub id")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    try:
+        if path.is_dir():
+            return path
+        if path.exists():
+            raise InputError(f"model {name!r} is a file; give the folder that holds it")
+    except OSError as error:
+        raise InputError(f"model {name!r} cannot be read: {first_line(error)}") from error
+    if not _HUB_ID.fullmatch(name):
+        raise InputError(f"model {name!r} not found: no such folder, and not a Hub id like owner/model")
+    if path.parent.is_dir():
+        raise InputError(
+            f"model {name!r} not found in the folder {str(path.parent)!r} (the Hub was not asked)"
+        )
+    return _fetch(name)
+
+
+def _fetch(name: str) -> Path:
+    for markers, patterns in _WEIGHT_KINDS:
+        folder = _snapshot(name, [*_SMALL_FILES, *patterns])
+        if any((folder / marker).exists() for marker in markers):
+            return folder
+    raise InputError(
+        f"model {name!r} has no model.safetensors or pytorch_model.bin on the Hub or in its cache"
+    )
+
+
+def _snapshot(name: str, patterns: list[str]) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except Exception as error:  # the client lets its transport's and the file system's errors through
+        raise InputError(f"model {name!r} {_explain(error)}") from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, errors.GatedRepoError):
+        return "is gated; accept its terms on the Hub, then log in with hf auth login"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "not found: no such folder, and no such model on the Hub (a private one needs hf auth login)"
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        return (
+            "is not a folder, is not in the cache, and could not be fetched from the Hub; check the network"
+        )
+    return f"could not be fetched from the Hub: {first_line(error)}"

@@ -1,0 +1,174 @@
+"""Reads what `torch.save` wrote, without PyTorch and without running code from the file.
+
+The pickle is only allowed to build dictionaries and descriptions of tensors. Arrays are made
+afterwards, from descriptions that have been checked against the bytes that are really there.
+"""
+
+import os
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from jaxspeech.core.errors import InputError, first_line
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_BLOCK_BYTES = 1 << 22
+_STORAGE_TYPES: dict[str, Any] = {
+    "DoubleStorage": np.float64,
+    "FloatStorage": np.float32,
+    "HalfStorage": np.float16,
+    "BFloat16Storage": ml_dtypes.bfloat16,
+    "LongStorage": np.int64,
+    "IntStorage": np.int32,
+    "ShortStorage": np.int16,
+    "CharStorage": np.int8,
+    "ByteStorage": np.uint8,
+    "BoolStorage": np.bool_,
+}
+
+
+class _Storage(NamedTuple):
+    key: str
+    type_name: str
+    elements: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = np.dtype(_STORAGE_TYPES[self.type_name])
+        return dtype
+
+
+class _Tensor(NamedTuple):
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.storages: dict[str, _Storage] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module in ("torch", "torch.cuda") and name in _STORAGE_TYPES:
+            return name
+        match module, name:
+            case "collections", "OrderedDict":
+                return OrderedDict
+            case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
+                return self._describe_tensor
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
+                return lambda tensor, *_: tensor
+        raise ValueError(
+            f"it needs {f'{module}.{name}'!r}, and only plain tensors are read; save a state_dict"
+        )
+
+    def persistent_load(self, saved: Any) -> _Storage:
+        _, type_name, key, _, elements, *view = saved
+        if any(view):
+            raise ValueError("it holds storage views from before PyTorch 0.4")
+        return self.storages.setdefault(key, _Storage(key, type_name, elements))
+
+    def _describe_tensor(
+        self, storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any
+    ) -> _Tensor:
+        # After requires_grad and the hooks come flags, such as a pending negation, that change the values.
+        if any(rest[2:]):
+            raise ValueError("it holds a lazily negated or conjugated tensor")
+        return _Tensor(storage, offset, tuple(shape), tuple(strides))
+
+
+def read_pytorch(path: Path) -> dict[str, np.ndarray]:
+    """The file's tensors. Keys of nested dictionaries are joined with dots; other values are left out."""
+    try:
+        with path.open("rb") as file:
+            zipped = file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+            file.seek(0)
+            content, storages = _read_zip(file) if zipped else _read_legacy(file)
+        tensors = {
+            name: _view(name, tensor, storages[tensor.storage.key]) for name, tensor in _flatten(content)
+        }
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(f"{path}: cannot be read as PyTorch weights: {first_line(error)}") from error
+    if not tensors:
+        raise InputError(f"{path}: holds no named tensors; save a state_dict")
+    return tensors
+
+
+def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
+    with zipfile.ZipFile(file) as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        if f"{root}/byteorder" in archive.namelist() and archive.read(f"{root}/byteorder") != b"little":
+            raise ValueError("it was saved on a big-endian machine")
+        with archive.open(f"{root}/data.pkl") as member:
+            unpickler = _Unpickler(member)
+            content = unpickler.load()
+        storages = {}
+        for key, storage in unpickler.storages.items():
+            entry = archive.getinfo(f"{root}/data/{key}")
+            with archive.open(entry) as member:
+                storages[key] = _read_storage(member, storage, entry.file_size)
+    return content, storages
+
+
+def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
+    """Five pickles (magic number, version, system, content, storage keys), then each storage."""
+    if _Unpickler(file).load() != _LEGACY_MAGIC:
+        raise ValueError("torch.save did not write it")
+    for _ in ("version", "system"):
+        _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    content = unpickler.load()
+    size = os.fstat(file.fileno()).st_size
+    storages = {}
+    for key in _Unpickler(file).load():
+        storage = unpickler.storages[key]
+        if int.from_bytes(file.read(8), "little") != storage.elements:
+            raise ValueError("it is truncated or corrupt")
+        storages[key] = _read_storage(file, storage, size - file.tell())
+    return content, storages
+
+
+def _read_storage(file: IO[bytes], storage: _Storage, available: int) -> np.ndarray:
+    size = storage.elements * storage.dtype.itemsize
+    if not 0 <= size <= available:
+        raise ValueError("it is truncated")
+    content = np.empty(size, np.uint8)
+    # In blocks, so that the largest tensor is never in memory twice.
+    for start in range(0, size, _BLOCK_BYTES):
+        block = content[start : start + _BLOCK_BYTES]
+        block.data[:] = file.read(len(block))
+    return content.view(storage.dtype)
+
+
+def _flatten(content: Any, prefix: str = "") -> Iterator[tuple[str, _Tensor]]:
+    if isinstance(content, dict):
+        for key, value in dict.items(content):
+            if isinstance(value, _Tensor):
+                yield f"{prefix}{key}", value
+            else:
+                yield from _flatten(value, f"{prefix}{key}.")
+
+
+def _view(name: str, tensor: _Tensor, storage: np.ndarray) -> np.ndarray:
+    if not all(
+        type(number) is int and number >= 0 for number in (tensor.offset, *tensor.shape, *tensor.strides)
+    ):
+        raise ValueError(f"tensor {name!r} has a negative or malformed shape, stride or offset")
+    if 0 in tensor.shape:
+        return np.empty(tensor.shape, storage.dtype)
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True))
+    if tensor.offset + reach >= len(storage):
+        raise ValueError(f"tensor {name!r} reaches outside its storage")
+    strides = [stride * storage.itemsize for stride in tensor.strides]
+    return np.ndarray(
+        tensor.shape, storage.dtype, storage.view(np.uint8), tensor.offset * storage.itemsize, strides
+    )
