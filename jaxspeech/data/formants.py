@@ -91,7 +91,8 @@ def speak(words: Sequence[str], voice: Voice, random: np.random.Generator) -> np
     tract = _resonances(formants, _FOURTH_FORMANT / voice.tract_length)
     samples = _overlap_add(pulses * (voicing * tract) + hiss * (noise * noise_band))
     samples *= random.uniform(0.3, 0.7) / np.abs(samples).max()
-    return samples + random.uniform(0.0005, 0.002) * random.standard_normal(len(samples), np.float32)
+    samples += random.uniform(0.0005, 0.002) * random.standard_normal(len(samples), np.float32)
+    return samples
 
 
 def _targets(words: Sequence[str], speed: float, random: np.random.Generator) -> np.ndarray:

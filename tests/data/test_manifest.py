@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.data.manifest import read_manifest
+
+GOOD = '{"id": "a", "audio": "a.wav", "text": "hello"}'
+BAD_ROWS = {
+    '{"audio": "a.wav", "text": "x': "not valid JSON",
+    '["a.wav", "x"]': "expected an object",
+    '{"audio_filepath": "a.wav", "text": "x"}': '"audio" is missing (the row has "audio_filepath", "text")',
+    '{"audio": "a.wav", "text": 7}': '"text" must be a string, not a number',
+    '{"audio": "a.wav", "text": "\\ud800"}': "surrogate",
+    '{"audio": "", "text": "x"}': '"audio" is empty',
+    '{"audio": "a.wav", "text": "x", "text": "y"}': 'key "text" appears twice',
+    '{"audio": "a.wav", "text": "x", "duration": "1"}': '"duration" must be',
+    '{"audio": "a.wav", "text": "x", "duration": NaN}': '"duration" must be',
+    '{"audio": "a.wav", "text": "x", "speaker": []}': '"speaker" must be',
+    '{"audio": "a.wav", "text": "x", "offset": 0}': '"offset" selects part of a file',
+    GOOD: 'duplicate id "a" (first on line 1)',
+    '{"audio": "a/b.wav", "text": "x"}': 'audio "a/b.wav" not found (looked beside the manifest)',
+    '{"audio": "a\\nb\\u2028.wav", "text": "x"}': "not found",
+    '{"audio": "a\\u0000.wav", "text": "x"}': "cannot be read",
+    '{"audio": "train.jsonl", "text": "x"}': 'audio "train.jsonl" cannot be read',
+}
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path("set/train.jsonl")
+    path.parent.mkdir()
+    soundfile.write(path.with_name("a.wav"), np.zeros(4000), 8000)
+
+    def write_and_read(text):
+        path.write_bytes(text.encode())
+        return read_manifest(path)
+
+    return write_and_read
+
+
+def test_every_bad_row_is_one_line_and_good_rows_are_kept(read):
+    manifest = read("\n".join([GOOD, *BAD_ROWS]))
+    assert [utterance.where for utterance in manifest.utterances] == ["set/train.jsonl:1"]
+    for line, (problem, message) in enumerate(zip(manifest.problems, BAD_ROWS.values(), strict=True), 2):
+        assert problem.startswith(f"set/train.jsonl:{line}: ") and message in problem
+        assert problem.isprintable()
+
+
+def test_marks_line_ends_and_blank_lines_change_nothing(read):
+    manifest = read(f'\ufeff{GOOD}\r\n\r\n{{"audio": "a.wav", "text": "語\u2028b\x85c", "speaker": 19}}\r\n')
+    rows = [(utterance.line, utterance.text, utterance.speaker) for utterance in manifest.utterances]
+    assert rows == [(1, "hello", None), (3, "語\u2028b\x85c", "19")]
+    assert manifest.problems == []
+
+
+def test_rows_without_ids_get_distinct_ones(read):
+    manifest = read('{"audio": "a.wav", "text": ""}\n' * 2)
+    assert len({utterance.id for utterance in manifest.utterances}) == 2
+
+
+def test_the_audio_s_length_wins_and_a_large_gap_is_a_warning(read):
+    rows = [json.dumps({"audio": "a.wav", "text": "x", "duration": seconds}) for seconds in (0.55, 3)]
+    manifest = read("\n".join(rows))
+    assert [utterance.seconds for utterance in manifest.utterances] == [0.5, 0.5]
+    assert [warning.split(": ")[0] for warning in manifest.warnings] == ["set/train.jsonl:2"]
+
+
+@pytest.mark.parametrize("text", ["", "\n \n", "audio,text\na.wav,x\n", f"[\n{GOOD}\n]", f"[{GOOD}]"])
+def test_a_file_that_is_no_manifest_is_one_error(read, text):
+    with pytest.raises(InputError, match=r"^set/train\.jsonl: "):
+        read(text)
+
+
+def test_a_missing_manifest_is_one_error(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.jsonl"):
+        read_manifest(tmp_path / "absent.jsonl")
+
+
+def test_an4_s_test_set_reads_cleanly(speech):
+    manifest = read_manifest(speech / "an4" / "test.jsonl")
+    assert (len(manifest.utterances), manifest.problems, manifest.warnings) == (130, [], [])
