@@ -53,3 +53,11 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomic(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def check_version(path: Path, content: dict[str, Any], newest: int) -> None:
+    version = content.get("format_version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: damaged: unknown format version {version!r}")
+    if version > newest:
+        raise InputError(f"{path}: format version {version} is newer than {newest}; upgrade jaxspeech")

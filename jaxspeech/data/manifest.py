@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_text
-from jaxspeech.data.audio import AudioError, probe_seconds
+from jaxspeech.data.audio import AudioError, probe_seconds, read_audio
 from jaxspeech.text.quoting import quote
 
 _SPAN_KEYS = ("offset", "start", "end", "start_time", "end_time")
@@ -65,6 +65,18 @@ def read_manifest(path: Path) -> Manifest:
                 f"lasts {utterance.seconds:.2f} s; using the audio's"
             )
     return manifest
+
+
+def decoded(manifest: Manifest) -> Manifest:
+    """Also finds the damage that a header does not show, by decoding every clip."""
+    checked = Manifest(manifest.path, [], list(manifest.problems), manifest.warnings)
+    for utterance in manifest.utterances:
+        try:
+            read_audio(utterance.audio, 16000)
+            checked.utterances.append(utterance)
+        except InputError as error:
+            checked.problems.append(f"{utterance.where}: {error}")
+    return checked
 
 
 def _read_lines(path: Path) -> list[tuple[int, str]]:

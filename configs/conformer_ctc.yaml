@@ -1,0 +1,27 @@
+# A small Conformer from scratch, sized for AN4 on two cores; needs data.train
+data:
+  batch_seconds: 32
+  buckets: 6
+  speeds: [0.9, 1.0, 1.1]
+tokenizer:
+  kind: sentencepiece
+  size: 256
+model:
+  family: conformer
+  fbank: {bins: 40}
+  cmvn: utterance
+  spec_augment: {frequency_masks: 2, frequency_width: 8, time_masks: 4, time_width: 12, time_share: 0.05}
+  subsampling_channels: 32
+  width: 96
+  layers: 4
+  heads: 4
+  hidden: 256
+  convolution_taps: 15
+  dropout: 0.1
+optimizer:
+  learning_rate: 2e-3
+  weight_decay: 0.1
+train:
+  epochs: 30
+  log_every: 200
+  validate_every: 500

@@ -1,0 +1,18 @@
+# Fine-tunes facebook/wav2vec2-base-960h, sized for two cores; needs data.train
+init: facebook/wav2vec2-base-960h
+data:
+  batch_seconds: 10
+  buckets: 6
+model:
+  layer_drop: 0.05
+  time_mask_share: 0.05
+optimizer:
+  learning_rate: 5e-5
+  schedule: tri_stage
+  clip_norm: 1.0
+train:
+  steps: 300
+  freeze: [feature_encoder]
+  log_every: 10
+  validate_every: 100
+  save_every: 100

@@ -1,0 +1,5 @@
+"""`python -m jaxspeech`."""
+
+from jaxspeech.cli import main
+
+raise SystemExit(main())

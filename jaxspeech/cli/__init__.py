@@ -1,0 +1,67 @@
+"""The command line. Results go to standard output; progress and warnings go to standard error.
+
+Each command imports the library only when it runs, so that `--help` is quick.
+"""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from jaxspeech.cli import evaluate, inspect, models, train, transcribe
+from jaxspeech.core.errors import InputError, first_line
+
+_COMMANDS = {
+    "train": train,
+    "transcribe": transcribe,
+    "evaluate": evaluate,
+    "inspect": inspect,
+    "models": models,
+}
+_log = logging.getLogger("jaxspeech")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+class _ToStandardError(logging.Handler):
+    """Looks the stream up each time, because the progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="jaxspeech", description="Speech recognition in JAX and Flax.")
+    parser.add_argument("--version", action="version", version=f"jaxspeech {version('jaxspeech')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        )
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _log.handlers, _log.propagate = [_ToStandardError()], False
+    _log.setLevel(logging.INFO)
+    try:
+        return int(_COMMANDS[options.command].run(options))
+    except InputError as error:
+        _log.error("%s", error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
+    except OSError as error:
+        _log.error("%s%s", f"{error.filename}: " if error.filename else "", first_line(error))
+    except KeyboardInterrupt:
+        _log.error("interrupted")
+        return 130
+    finally:
+        _log.handlers, _log.propagate = [], True
+    return 1

@@ -1,0 +1,26 @@
+"""List the model families, pretrained models and packaged configs."""
+
+from argparse import ArgumentParser, Namespace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: Namespace) -> int:
+    from jaxspeech.core.files import read_text
+    from jaxspeech.train.config_file import packaged_configs
+    from jaxspeech.weights.names import PRETRAINED
+    from jaxspeech.zoo import FAMILIES
+
+    sections = {
+        "Families (model.family)": {name: family.summary for name, family in FAMILIES.items()},
+        "Pretrained (--model, init); other wav2vec2 Hub ids and folders load too": PRETRAINED,
+        "Configs (jaxspeech train)": {
+            name: read_text(path).splitlines()[0].removeprefix("# ")
+            for name, path in packaged_configs().items()
+        },
+    }
+    for title, rows in sections.items():
+        print(title, *(f"  {name:<20}{summary}" for name, summary in rows.items()), sep="\n")
+    return 0

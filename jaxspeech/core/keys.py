@@ -1,0 +1,64 @@
+"""Randomness that follows the utterance, wherever it is batched and however it is padded."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float32, Int32, Key, UInt32
+
+_IMPLEMENTATION = "threefry2x32"
+_GOLDEN = np.uint32(0x9E3779B9)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Keys:
+    """One key a row, and one for decisions about the whole batch. Outside training, models get None."""
+
+    rows: Key[Array, " batch"]
+    shared: Key[Array, ""]
+
+    @classmethod
+    def derive(cls, seed: int, step: int | Array, utterances: Int32[Array, " batch"]) -> Self:
+        root = jax.random.fold_in(jax.random.key(seed, impl=_IMPLEMENTATION), step)
+        for_rows, shared = jax.random.split(root)
+        return cls(jax.vmap(jax.random.fold_in, (None, 0))(for_rows, utterances), shared)
+
+    def bits(self, shape: tuple[int, ...]) -> UInt32[Array, "batch ..."]:
+        """Random words, each a hash of its row's key and its own coordinates.
+
+        `jax.random` numbers elements by flat index, so more padding on an inner axis would change
+        every draw. The hash also fuses into the operation that uses it.
+        """
+        words = jax.random.key_data(self.rows)
+        state = _mix(_mix(words[:, 0]) + words[:, 1])
+        for size in shape:
+            state = _mix(state[..., None] + jnp.arange(1, size + 1, dtype=jnp.uint32) * _GOLDEN)
+        return state
+
+    def uniform(self, shape: tuple[int, ...]) -> Float32[Array, "batch ..."]:
+        return (self.bits(shape) >> 8).astype(jnp.float32) / 2**24
+
+
+def fold(keys: Keys | None, label: str | Array) -> Keys | None:
+    """Independent keys for the part of a model that has this name or index."""
+    if keys is None:
+        return None
+    number = jnp.uint32(zlib.crc32(label.encode())) if isinstance(label, str) else label.astype(jnp.uint32)
+    # `jax.random.fold_in` would add a cipher to the program at every dropout site.
+    salt = _mix(number * _GOLDEN + jnp.arange(1, 3, dtype=jnp.uint32))
+
+    def salted(key: Array) -> Array:
+        return jax.random.wrap_key_data(_mix(jax.random.key_data(key) ^ salt), impl=_IMPLEMENTATION)
+
+    return Keys(salted(keys.rows), salted(keys.shared))
+
+
+def _mix(word: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """A bijection in which each input bit reaches every output bit, with MurmurHash3's constants."""
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)

@@ -1,0 +1,89 @@
+"""Precision: which dtype each module's matrix products use. Everything else stays float32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import jmp
+
+from jaxspeech.core.errors import InputError
+
+FLOAT32_SCOPE = "always_float32"
+_DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+FLOAT32 = jmp.get_policy("float32")
+
+
+@contextmanager
+def always_float32() -> Iterator[None]:
+    """Marks products that stay true float32 under every policy; the model contract allows no others."""
+    with jax.named_scope(FLOAT32_SCOPE), jax.default_matmul_precision("highest"):
+        yield
+
+
+def path_matches(path: str, pattern: str) -> bool:
+    """A pattern, which may hold `*`, selects a dotted path and everything below it."""
+    return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}.*")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """A jmp policy for the model, and others for the modules that match a pattern."""
+
+    default: jmp.Policy = FLOAT32
+    overrides: tuple[tuple[str, jmp.Policy], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads `bf16`, `auto`, jmp's `params=f32,compute=f16` or `f16,encoder.blocks.attention:f32`."""
+        parts = [part.strip() for part in text.split(",")]
+        default = _policy(",".join(part for part in parts if ":" not in part))
+        overrides = [part.split(":", 1) for part in parts if ":" in part]
+        return cls(default, tuple((pattern.strip(), _policy(name)) for pattern, name in overrides))
+
+    def policy_at(self, path: str) -> jmp.Policy:
+        matching = [policy for pattern, policy in self.overrides if path_matches(path, pattern)]
+        return matching[-1] if matching else self.default
+
+    @property
+    def needs_loss_scale(self) -> bool:
+        policies = [self.default, *(policy for _, policy in self.overrides)]
+        return any(policy.compute_dtype == jnp.float16 for policy in policies)
+
+    def __str__(self) -> str:
+        overrides = [f"{pattern}:{_name(policy)}" for pattern, policy in self.overrides]
+        return ",".join([_name(self.default), *overrides])
+
+
+def automatic_precision(platform: str, compute_capability: float) -> str:
+    """Half precision where the hardware is built for it. Most CPUs only emulate it."""
+    if platform == "tpu" or (platform == "gpu" and compute_capability >= 8):
+        return "bf16"
+    return "f16" if platform == "gpu" and compute_capability >= 7 else "f32"
+
+
+def _name(policy: jmp.Policy) -> str:
+    return next(name for name, dtype in _DTYPES.items() if jnp.dtype(policy.compute_dtype).name == dtype)
+
+
+def _policy(text: str) -> jmp.Policy:
+    name = text.strip().lower().replace("fp", "f")
+    if name == "auto":
+        capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
+        # AMD GPUs give an architecture's name here; those that JAX supports have bfloat16.
+        name = automatic_precision(jax.default_backend(), float(capability) if capability[0].isdigit() else 8)
+    if "half" in name:
+        raise InputError(f"precision {text!r}: `half` differs between devices; write f16 or bf16")
+    try:
+        policy = jmp.get_policy(name if "=" in name else f"params=float32,compute={name},output=float32")
+        _name(policy)
+    except (ValueError, TypeError, KeyError, StopIteration) as error:
+        raise InputError(f"unknown precision {text!r}: use auto, f32, bf16, f16 or a jmp policy") from error
+    if policy.param_dtype != jnp.float32 or policy.output_dtype != jnp.float32:
+        raise InputError(f"precision {text!r}: parameters and outputs stay float32; set only `compute`")
+    if policy.compute_dtype == jnp.float16 and jax.default_backend() == "tpu":
+        raise InputError(f"precision {text!r}: TPUs have no float16; use bf16")
+    return policy

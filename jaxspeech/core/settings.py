@@ -1,0 +1,74 @@
+"""Typed dataclasses from plain mappings, with one clear line for a wrong key or value."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from jaxspeech.core.errors import InputError
+
+Positive: TypeAlias = Annotated[int, Field(gt=0)]
+NonNegative: TypeAlias = Annotated[int, Field(ge=0)]
+PositiveFloat: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegativeFloat: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Rate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+
+_Settings = TypeVar("_Settings")
+
+
+class SettingError(InputError):
+    """Carries the key, so that a caller who knows where it was written can say so."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def parse_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str = "") -> _Settings:
+    """`prefix`, such as `model.`, is put before keys in messages."""
+    _refuse_unknown(kind, values, prefix, list(_keys(kind, prefix)))
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = (prefix + ".".join(part for part in first["loc"] if isinstance(part, str))).rstrip(".")
+        if first["type"] == "value_error":
+            raise SettingError(key, f"{key}: {first['ctx']['error']}".removeprefix(": ")) from error
+        expected = {"dataclass_type": "it should be a section of keys", "tuple_type": "it should be a [list]"}
+        cause = expected.get(first["type"], first["msg"].replace("Input", "it", 1))
+        raise SettingError(key, f"{key} is {first['input']!r}, but {cause}") from error
+
+
+def dump_settings(settings: object) -> dict[str, Any]:
+    return dict(TypeAdapter(type(settings)).dump_python(settings, mode="json"))
+
+
+def _sections(kind: Any) -> dict[str, Any]:
+    """Each field's own dataclass, or None where it is a plain value."""
+    fields = dataclasses.fields(kind)
+    return {field.name: field.type if dataclasses.is_dataclass(field.type) else None for field in fields}
+
+
+def _keys(kind: Any, prefix: str) -> Iterator[str]:
+    for name, section in _sections(kind).items():
+        yield prefix + name
+        if section:
+            yield from _keys(section, f"{prefix}{name}.")
+
+
+def _refuse_unknown(kind: Any, values: Mapping[str, Any], prefix: str, known: list[str]) -> None:
+    sections = _sections(kind)
+    for name, value in values.items():
+        key = prefix + name
+        if name not in sections:
+            while isinstance(value, Mapping) and value:
+                name, value = next(iter(value.items()))
+                key = f"{key}.{name}"
+            elsewhere = [other for other in known if other.endswith(f".{name}")]
+            nearest = (elsewhere or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
+            raise SettingError(key, f"unknown key {key!r}; did you mean {nearest!r}?")
+        if sections[name] and isinstance(value, Mapping):
+            _refuse_unknown(sections[name], value, f"{key}.", known)

@@ -1,0 +1,59 @@
+"""Losses and metrics as sums with counts. Nobody divides until the counts are global."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxspeech.core.types import Count, Scalar, typed
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A float32 sum, and the number of tokens, frames or utterances that it is a sum over."""
+
+    total: Scalar
+    count: Count
+
+    def __post_init__(self) -> None:
+        total, count = jnp.result_type(self.total), jnp.result_type(self.count)
+        if total != jnp.float32:
+            raise TypeError(f"`total` is {total}: sum it in float32")
+        if not jnp.issubdtype(count, jnp.integer):
+            raise TypeError(f"`count` is {count}: sum a bool mask or integer lengths")
+
+    def __add__(self, other: "Term") -> "Term":
+        return Term(self.total + other.total, self.count + other.count)
+
+    def mean(self, axis_name: str | None = None) -> Scalar:
+        """Total over count; with `axis_name`, both are first summed over that `pmap` or `shard_map` axis."""
+        total, count = self.total, self.count
+        if axis_name is not None:
+            total, count = jax.lax.psum((total, count), axis_name)
+        return _ratio(jnp.asarray(total), jnp.asarray(count))
+
+    def tree_flatten(self) -> tuple[tuple[Scalar, Count], None]:
+        return (self.total, self.count), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: tuple[Scalar, Count]) -> "Term":
+        # JAX rebuilds trees around placeholders, which the constructor would refuse.
+        term = object.__new__(cls)
+        term.__dict__.update(total=leaves[0], count=leaves[1])
+        return term
+
+
+@typed
+def _ratio(total: Scalar, count: Count) -> Scalar:
+    """A count of zero gives a zero value and a zero gradient."""
+    return jnp.where(count > 0, total / jnp.maximum(count, 1), 0.0)
+
+
+def weighted_loss(
+    terms: Mapping[str, Term], counts: Mapping[str, Count], weights: Mapping[str, float]
+) -> Scalar:
+    """These rows' share of the loss of a whole batch whose global counts are `counts`. Shares add up."""
+    shares = [weights[name] * _ratio(term.total, counts[name]) for name, term in terms.items()]
+    return jnp.stack(shares).sum()

@@ -1,0 +1,97 @@
+"""The batch plan: which utterances make up each step. It knows nothing of devices or accumulation."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+_CANDIDATE_WIDTHS = 200
+_WIDTH_MULTIPLE = 160
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    batch: int = 0
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """The one shape of all its batches."""
+
+    rows: int
+    samples: int
+    labels: int
+
+
+@dataclass(frozen=True)
+class PlannedBatch:
+    bucket: Bucket
+    utterances: np.ndarray
+    speeds: np.ndarray
+
+
+class BatchPlan:
+    """A pure function of the lengths, the seed and the batch size, so a `Position` is enough to resume."""
+
+    def __init__(
+        self,
+        samples: np.ndarray,
+        labels: np.ndarray,
+        batch_samples: int,
+        buckets: int,
+        speeds: Sequence[float],
+        seed: int,
+    ) -> None:
+        self._speeds = np.asarray(speeds)
+        self._seed = seed
+        # Two spare samples, because resampling and the change of speed each round the length.
+        lengths = np.ceil(samples[:, None] / self._speeds).astype(np.int64) + 2
+        widths = _least_padding_widths(-(-lengths.ravel() // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, buckets)
+        self._bucket_of = np.searchsorted(widths, lengths)
+        self.buckets = []
+        for index, width in enumerate(widths):
+            members = (self._bucket_of == index).any(axis=1)
+            rows = min(max(batch_samples // width, 1), int(members.sum()))
+            self.buckets.append(Bucket(rows, width, max(int(labels[members].max()), 1)))
+
+    def epoch(self, epoch: int) -> list[PlannedBatch]:
+        """Every utterance once, at one of the speeds."""
+        generator = np.random.default_rng([self._seed, epoch])
+        order = generator.permutation(len(self._bucket_of))
+        speeds = generator.integers(len(self._speeds), size=len(order))
+        bucket_of = self._bucket_of[order, speeds]
+        batches = []
+        for index, bucket in enumerate(self.buckets):
+            if len(members := np.flatnonzero(bucket_of == index)):
+                # Even shares: a last batch of one row would get the weight of a full one.
+                parts = np.array_split(members, -(-len(members) // bucket.rows))
+                batches += [PlannedBatch(bucket, order[part], self._speeds[speeds[part]]) for part in parts]
+        return [batches[index] for index in generator.permutation(len(batches))]
+
+    def after(self, start: Position) -> Iterator[tuple[PlannedBatch, Position]]:
+        """Batches without end, each with the position that follows it."""
+        for epoch in itertools.count(start.epoch):
+            batches = self.epoch(epoch)
+            for index in range(start.batch if epoch == start.epoch else 0, len(batches)):
+                yield batches[index], Position(epoch, index + 1)
+
+
+def _least_padding_widths(lengths: np.ndarray, buckets: int) -> list[int]:
+    """Of the lengths' quantiles, those that leave the least padding, by dynamic programming."""
+    candidates = np.unique(np.quantile(lengths, np.linspace(0, 1, _CANDIDATE_WIDTHS), method="higher"))
+    covered = np.searchsorted(np.sort(lengths), candidates, side="right")
+    best = [(int(width * count), [int(width)]) for width, count in zip(candidates, covered, strict=True)]
+    for _ in range(buckets - 1):
+        best = [
+            min(
+                [best[last]]
+                + [
+                    (cost + int(width * (covered[last] - covered[before])), [*widths, int(width)])
+                    for before, (cost, widths) in enumerate(best[:last])
+                ]
+            )
+            for last, width in enumerate(candidates)
+        ]
+    return best[-1][1]

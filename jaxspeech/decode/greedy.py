@@ -1,0 +1,32 @@
+"""Greedy CTC decoding, on the device and in fixed shapes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxspeech.core.model import Emissions
+from jaxspeech.core.padded import Padded
+
+
+def greedy_ctc(logits: Padded, blank: int) -> Emissions:
+    """Each run of one best token is one emission, whose confidence is its highest probability."""
+    scores = logits.filled()
+    time = scores.shape[1]
+    best = jnp.where(logits.mask, scores.argmax(axis=-1), blank)
+    previous = jnp.pad(best[:, :-1], ((0, 0), (1, 0)), constant_values=blank)
+    begins = (best != blank) & (best != previous)
+    # Blank frames go to a slot past the end, which the segment operations drop.
+    slots = jnp.where(best != blank, begins.cumsum(axis=1) - 1, time)
+
+    def largest(values: Array) -> Array:
+        by_row = jax.vmap(lambda row, slot: jax.ops.segment_max(row, slot, time))
+        return by_row(jnp.broadcast_to(values, slots.shape), slots)
+
+    frames = jnp.arange(time)
+    return Emissions(
+        tokens=Padded(largest(best), begins.sum(axis=1, dtype=jnp.int32)),
+        starts=-largest(-frames),
+        ends=largest(frames + 1),
+        confidences=largest(jax.nn.softmax(scores).max(axis=-1)),
+        finite=jnp.isfinite(scores).all(axis=(1, 2)),
+    )

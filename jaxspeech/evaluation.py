@@ -1,0 +1,32 @@
+"""Scores a recogniser on transcribed utterances."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.recognizer import Recognizer
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.scoring import Score, score
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each utterance is either scored, with its normalised texts at one index, or is a problem."""
+
+    score: Score
+    references: list[str]
+    hypotheses: list[str]
+    problems: list[str]
+
+
+def evaluate(recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Normalizer) -> Evaluation:
+    references, hypotheses, problems = [], [], []
+    results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
+    for utterance, result in zip(utterances, results, strict=True):
+        if isinstance(result, InputError):
+            problems.append(f"{utterance.where}: {result}")
+        else:
+            references.append(normalizer(utterance.text))
+            hypotheses.append(normalizer(result.text))
+    return Evaluation(score(references, hypotheses), references, hypotheses, problems)

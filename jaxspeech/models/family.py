@@ -1,0 +1,31 @@
+"""What the zoo needs to know about a family of models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.model import Model
+from jaxspeech.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Another toolkit's folder in our terms. `absent` names parameters that it may lack, and does."""
+
+    config: Any
+    tokenizer: Tokenizer | None
+    parameters: dict[str, Any]
+    absent: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Family:
+    """`model` takes a config, the vocabulary's size and the blank. The contract tests run on `examples`."""
+
+    name: str
+    summary: str
+    config: type[Any]
+    model: Callable[[Any, int, int], Model]
+    examples: tuple[Any, ...]
+    import_folder: Callable[[Path], Imported | None] = lambda folder: None

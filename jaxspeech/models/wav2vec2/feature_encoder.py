@@ -1,0 +1,92 @@
+"""wav2vec2's convolutions from samples to frames."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.policy import always_float32
+from jaxspeech.core.types import Lengths
+from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
+from jaxspeech.nn.layers import LayerNorm, Linear
+from jaxspeech.ops.activation import gelu
+from jaxspeech.ops.windows import map_spans, split_spans, window_counts, windows
+
+# The first layers' activations are 100 times the size of the audio. Spans of about this many
+# samples, over all rows, keep them in a CPU's cache and bound their memory on any device.
+_SPAN_SAMPLES = 32_000
+
+
+class StridedConvolution(Linear):
+    def __init__(self, inputs: int, outputs: int, taps: int, stride: int, bias: bool) -> None:
+        super().__init__(taps * inputs, outputs, bias)
+        self.taps = taps
+        self.stride = stride
+
+    def patches(self, inputs: Float32[Array, "batch time channel"]) -> Float32[Array, "batch frame patch"]:
+        patches = windows(inputs, self.taps, self.stride)
+        return patches.reshape(*patches.shape[:2], -1)
+
+
+class FeatureEncoder(nnx.Module):
+    """The convolutions are unpadded, so only the group norm's statistics could see padding."""
+
+    def __init__(self, config: Wav2Vec2Config) -> None:
+        channels, taps, strides = config.feature_channels, config.feature_taps, config.feature_strides
+        layers = zip((1, *channels[:-1]), channels, taps, strides, strict=True)
+        self.convolutions = nnx.List([StridedConvolution(*layer, config.feature_bias) for layer in layers])
+        self.group_norm = config.feature_norm == "group"
+        self.norms = nnx.List([LayerNorm(width) for width in (channels[:1] if self.group_norm else channels)])
+        self.hop = math.prod(strides)
+        self.receptive_field = 1 + sum(
+            (size - 1) * math.prod(strides[:index]) for index, size in enumerate(taps)
+        )
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return window_counts(jnp.asarray(lengths), self.receptive_field, self.hop)
+
+    def __call__(self, audio: Padded) -> Padded:
+        first = (
+            self._group_normed_layer(audio) if self.group_norm else lambda patches: self._layer(0, patches)
+        )
+
+        def encode(samples: Array) -> Array:
+            values = gelu(first(self.convolutions[0].patches(samples[..., None])))
+            for index in range(1, len(self.convolutions)):
+                values = gelu(self._layer(index, self.convolutions[index].patches(values)))
+            return values
+
+        frames = map_spans(encode, audio.filled(), self.receptive_field, self.hop, _SPAN_SAMPLES)
+        return Padded(frames, self.output_lengths(audio.lengths))
+
+    def _layer(self, index: int, patches: Array) -> Array:
+        values: Array = self.convolutions[index](patches)
+        return values if self.group_norm else self.norms[index](values)
+
+    def _group_normed_layer(self, audio: Padded) -> Callable[[Array], Array]:
+        """The first layer, with each channel normalised over the real frames of its own row.
+
+        It is float32 under every policy: a quiet band is the small difference of large samples.
+        """
+        convolution = self.convolutions[0]
+        lengths = window_counts(jnp.asarray(audio.lengths), convolution.taps, convolution.stride)
+        patches = Padded(convolution.patches(audio.filled()[..., None]), lengths)
+        mean = patches.mean()
+
+        def project(centred: Array) -> Array:
+            with always_float32():
+                return jnp.matmul(centred, convolution.kernel[...])
+
+        def energy(centred: Array) -> Array:
+            return jnp.square(project(centred)).sum(axis=1, keepdims=True)
+
+        centred = patches.with_values(patches.values - mean).filled()
+        energies = jax.lax.map(
+            jax.checkpoint(energy), split_spans(centred, 1, 1, _SPAN_SAMPLES // convolution.stride)
+        )
+        variance = energies.sum(axis=0) / jnp.maximum(lengths, 1)[:, None, None]
+        return lambda span: self.norms[0].rescale(project(span - mean), variance)

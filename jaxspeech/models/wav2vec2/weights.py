@@ -1,0 +1,158 @@
+"""Reads a transformers folder."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import read_json
+from jaxspeech.core.settings import parse_settings
+from jaxspeech.models.family import Imported
+from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
+from jaxspeech.text.transformers_vocabulary import tokenizer_from_transformers
+from jaxspeech.weights.tensors import read_transformers_tensors
+
+_log = logging.getLogger(__name__)
+
+_SETTINGS = {
+    "sample_rate": "sampling_rate",
+    "normalize_audio": "do_normalize",
+    "feature_channels": "conv_dim",
+    "feature_taps": "conv_kernel",
+    "feature_strides": "conv_stride",
+    "feature_bias": "conv_bias",
+    "feature_norm": "feat_extract_norm",
+    "norm_first": "do_stable_layer_norm",
+    "norm_epsilon": "layer_norm_eps",
+    "width": "hidden_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "hidden": "intermediate_size",
+    "position_taps": "num_conv_pos_embeddings",
+    "position_groups": "num_conv_pos_embedding_groups",
+    "projection_dropout": "feat_proj_dropout",
+    "dropout": "hidden_dropout",
+    "attention_dropout": "attention_dropout",
+    "activation_dropout": "activation_dropout",
+    "final_dropout": "final_dropout",
+    "layer_drop": "layerdrop",
+    "time_mask_share": "mask_time_prob",
+    "time_mask_span": "mask_time_length",
+    "channel_mask_share": "mask_feature_prob",
+    "channel_mask_span": "mask_feature_length",
+}
+_ONLY_SUPPORTED = {
+    "hidden_act": "gelu",
+    "feat_extract_activation": "gelu",
+    "add_adapter": False,
+    "adapter_attn_dim": None,
+}
+_BLOCK_MODULES = {
+    "attention.query": "attention.q_proj",
+    "attention.key": "attention.k_proj",
+    "attention.value": "attention.v_proj",
+    "attention.output": "attention.out_proj",
+    "attention_norm": "layer_norm",
+    "feed_forward.expand": "feed_forward.intermediate_dense",
+    "feed_forward.contract": "feed_forward.output_dense",
+    "feed_forward_norm": "final_layer_norm",
+}
+_POSITION = "encoder.pos_conv_embed.conv"
+_OLD_SPELLINGS = {
+    "parametrizations.weight.original0": "weight_g",
+    "parametrizations.weight.original1": "weight_v",
+}
+
+
+def import_transformers(folder: Path) -> Imported | None:
+    """None if the folder holds another kind of model."""
+    path = folder / "config.json"
+    if not path.is_file() or (settings := read_json(path)).get("model_type") != "wav2vec2":
+        return None
+    config = _config(folder, settings)
+    tensors = _Tensors(folder)
+    parameters = _encoder(tensors, config)
+    absent: list[str] = []
+    if "masked_spec_embed" in tensors.unused:
+        parameters["mask_vector"] = tensors.take("masked_spec_embed")
+    else:
+        absent.append("mask_vector")
+    tokenizer = tokenizer_from_transformers(folder) if "lm_head.weight" in tensors.unused else None
+    if tokenizer is None:
+        absent += ["head.kernel", "head.bias"]
+    else:
+        parameters |= tensors.module("head", "lm_head")
+    if tensors.unused:
+        _log.warning(
+            "%s: tensors that a CTC model does not use: %s", folder, ", ".join(sorted(tensors.unused))
+        )
+    return Imported(config, tokenizer, parameters, tuple(absent))
+
+
+def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
+    if (path := folder / "preprocessor_config.json").is_file():
+        settings = settings | read_json(path)
+    if (path := folder / "processor_config.json").is_file():
+        settings = settings | read_json(path).get("feature_extractor", {})
+    for key, supported in _ONLY_SUPPORTED.items():
+        if settings.get(key, supported) != supported:
+            raise InputError(f"{folder / 'config.json'}: {key} = {settings[key]!r} is not supported")
+    if not settings.get("apply_spec_augment", True):
+        settings = settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
+    try:
+        return parse_settings(
+            Wav2Vec2Config, {ours: settings[key] for ours, key in _SETTINGS.items() if key in settings}
+        )
+    except InputError as error:
+        raise InputError(f"{folder / 'config.json'}: {error}") from error
+
+
+class _Tensors:
+    """Hands out each tensor once, so that what is missing or left over is known."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.unused: dict[str, np.ndarray] = {}
+        for name, tensor in read_transformers_tensors(folder).items():
+            for new, old in _OLD_SPELLINGS.items():
+                name = name.replace(new, old)
+            self.unused[name.removeprefix("wav2vec2.")] = tensor
+
+    def take(self, name: str) -> np.ndarray:
+        if name not in self.unused:
+            raise InputError(f"{self.folder}: the weights lack {name}, which config.json calls for")
+        return np.asarray(self.unused.pop(name), np.float32)
+
+    def module(self, ours: str, theirs: str, bias: bool = True) -> dict[str, np.ndarray]:
+        """A norm, a linear layer (out, in) or a convolution (out, in, taps); ours are (taps * in, out)."""
+        weight = self.take(f"{theirs}.weight")
+        if weight.ndim == 1:
+            found = {f"{ours}.scale": weight}
+        else:
+            found = {f"{ours}.kernel": weight.T.reshape(-1, len(weight))}
+        return found | {f"{ours}.bias": self.take(f"{theirs}.bias")} if bias else found
+
+
+def _encoder(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
+    found = tensors.module("feature_norm", "feature_projection.layer_norm")
+    found |= tensors.module("projection", "feature_projection.projection")
+    found |= tensors.module("norm", "encoder.layer_norm")
+    for index in range(len(config.feature_channels)):
+        layer = f"feature_extractor.conv_layers.{index}"
+        found |= tensors.module(f"feature_encoder.convolutions.{index}", f"{layer}.conv", config.feature_bias)
+        if index == 0 or config.feature_norm == "layer":
+            found |= tensors.module(f"feature_encoder.norms.{index}", f"{layer}.layer_norm")
+    direction = tensors.take(f"{_POSITION}.weight_v")
+    by_group = direction.reshape(-1, direction.shape[1], *direction.shape[1:])
+    found["position.direction"] = by_group.transpose(0, 3, 2, 1)
+    found["position.magnitude"] = tensors.take(f"{_POSITION}.weight_g").reshape(-1, 1, 1)
+    found["position.bias"] = tensors.take(f"{_POSITION}.bias")
+    for ours, theirs in _BLOCK_MODULES.items():
+        layers = [
+            tensors.module(f"blocks.{ours}", f"encoder.layers.{index}.{theirs}")
+            for index in range(config.layers)
+        ]
+        found |= {name: np.stack([layer[name] for layer in layers]) for name in layers[0]}
+    return found

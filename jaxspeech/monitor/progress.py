@@ -1,0 +1,48 @@
+"""Progress on standard error: a bar on a terminal, and plain lines in a log."""
+
+import logging
+import statistics
+from collections import deque
+from datetime import timedelta
+from typing import Any, Self
+
+from rich import progress
+from rich.console import Console
+
+_log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, done: int, total: int, log_every: int) -> None:
+        self._total, self._log_every = total, log_every
+        self._seconds: deque[float] = deque(maxlen=200)
+        self._losses: deque[float] = deque(maxlen=log_every)
+        console = Console(stderr=True)
+        columns = (
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}"),
+        )
+        self._bar = progress.Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
+        self._task = self._bar.add_task("compiling", total=total, completed=done)
+        self._live = console.is_terminal
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def update(self, record: dict[str, Any]) -> None:
+        step = record["step"]
+        self._seconds.append(record["step_seconds"])
+        if not record["skipped"]:
+            self._losses.append(record["loss"])
+        left = timedelta(seconds=round(statistics.fmean(self._seconds) * (self._total - step)))
+        loss = f"loss {statistics.fmean(self._losses):.3f}" if self._losses else "skipped"
+        self._bar.update(self._task, completed=step, description=f"{loss}, {left} left")
+        if not self._live and (step % self._log_every == 0 or step == self._total):
+            _log.info("step %d/%d: %s, %s left", step, self._total, loss, left)

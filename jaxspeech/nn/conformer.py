@@ -1,0 +1,87 @@
+"""The Conformer encoder's layers (Gulati et al., 2020)."""
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import parameter
+from jaxspeech.core.types import Lengths
+from jaxspeech.nn.attention import RelativeSelfAttention
+from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear
+from jaxspeech.ops.convolution import depthwise_convolution
+from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.windows import window_counts, windows
+
+
+class Subsampling(nnx.Module):
+    """Two 3 x 3 convolutions of stride 2. They are unpadded, so real frames see only real frames."""
+
+    factor = 4
+
+    def __init__(self, bins: int, channels: int, width: int) -> None:
+        self.first = Linear(9, channels)
+        self.second = Linear(9 * channels, channels)
+        self.project = Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return window_counts(window_counts(lengths, 3, 2), 3, 2)
+
+    def __call__(self, features: Padded) -> Padded:
+        image = features.filled()[..., None]
+        for convolution in (self.first, self.second):
+            image = jax.nn.relu(convolution(_patches(image)))
+        return Padded(
+            self.project(image.reshape(*image.shape[:2], -1)), self.output_lengths(features.lengths)
+        )
+
+
+def _patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, "batch frame band patch"]:
+    patches = windows(windows(image, 3, 2, axis=2), 3, 2, axis=1).swapaxes(2, 3)
+    return patches.reshape(*patches.shape[:3], -1)
+
+
+class ConvolutionModule(nnx.Module):
+    """With LayerNorm for the paper's BatchNorm, which would tie a row to its batch neighbours."""
+
+    def __init__(self, width: int, taps: int) -> None:
+        self.expand = Linear(width, 2 * width)
+        self.kernel = parameter(taps, width, deviation=(3 * taps) ** -0.5)
+        self.bias = parameter(width)
+        self.norm = LayerNorm(width)
+        self.output = Linear(width, width)
+
+    def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
+        gated = inputs.with_values(jax.nn.glu(self.expand(inputs.values)))
+        mixed = depthwise_convolution(gated, self.kernel[...]).values + self.bias[...]
+        return self.output(jax.nn.silu(self.norm(mixed)))
+
+
+class ConformerBlock(nnx.Module):
+    def __init__(self, width: int, heads: int, hidden: int, taps: int, dropout_rate: float) -> None:
+        self.first_norm = LayerNorm(width)
+        self.first_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
+        self.attention_norm = LayerNorm(width)
+        self.attention = RelativeSelfAttention(width, heads, dropout_rate)
+        self.convolution_norm = LayerNorm(width)
+        self.convolution = ConvolutionModule(width, taps)
+        self.second_norm = LayerNorm(width)
+        self.second_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
+        self.final_norm = LayerNorm(width)
+        self.dropout_rate = dropout_rate
+
+    def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:
+        def drop(values: Array, name: str) -> Array:
+            return dropout(values, self.dropout_rate, fold(keys, f"after {name}"))
+
+        stream, padded = inputs.values, inputs.with_values
+        stream += 0.5 * drop(self.first_feed_forward(self.first_norm(stream), fold(keys, "first")), "first")
+        stream += drop(
+            self.attention(padded(self.attention_norm(stream)), fold(keys, "attention")), "attention"
+        )
+        stream += drop(self.convolution(padded(self.convolution_norm(stream))), "convolution")
+        stream += 0.5 * drop(
+            self.second_feed_forward(self.second_norm(stream), fold(keys, "second")), "second"
+        )
+        return padded(self.final_norm(stream))

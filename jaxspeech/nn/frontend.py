@@ -1,0 +1,56 @@
+"""From waveforms to normalised, augmented filterbank features."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from jaxspeech.core.keys import Keys
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import statistic
+from jaxspeech.ops.fbank import Fbank
+from jaxspeech.ops.masking import SpecAugment
+
+# A band that the training audio leaves empty must not be magnified without bound.
+_SMALLEST_DEVIATION = 0.1
+
+
+class Frontend(nnx.Module):
+    """CMVN uses the training set's statistics; in `utterance` mode each row first loses its own mean."""
+
+    def __init__(self, fbank: Fbank, cmvn: Literal["global", "utterance"], spec_augment: SpecAugment) -> None:
+        self.fbank = fbank
+        self.cmvn = cmvn
+        self.spec_augment = spec_augment
+        self.mean = statistic(fbank.bins, value=0.0)
+        self.deviation = statistic(fbank.bins, value=1.0)
+
+    def __call__(self, audio: Padded, keys: Keys | None) -> Padded:
+        features = self._features(audio)
+        return self.spec_augment(
+            features.with_values((features.values - self.mean[...]) / self.deviation[...]), keys
+        )
+
+    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
+        @jax.jit
+        def sums(batch: Padded) -> tuple[Array, Array]:
+            features = self._features(batch)
+            values = features.filled()
+            return jnp.stack([values, values**2]).sum(axis=(1, 2)), features.lengths.sum()
+
+        totals, frames = np.zeros((2, self.fbank.bins)), 0
+        for total, count in map(sums, audio):
+            totals, frames = totals + np.asarray(total), frames + int(count)
+        mean, square = totals / max(frames, 1)
+        deviation = np.sqrt(np.maximum(square - mean**2, _SMALLEST_DEVIATION**2))
+        return {"mean": jnp.asarray(mean, jnp.float32), "deviation": jnp.asarray(deviation, jnp.float32)}
+
+    def _features(self, audio: Padded) -> Padded:
+        features = self.fbank(audio)
+        return (
+            features.with_values(features.values - features.mean()) if self.cmvn == "utterance" else features
+        )

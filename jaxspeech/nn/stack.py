@@ -1,0 +1,37 @@
+"""Layers of one kind, run as a scan, so that compile time does not grow with depth."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+
+
+def stacked(block: nnx.Module, depth: int) -> nnx.Module:
+    """`depth` independent copies of a block: each declared parameter gains a leading axis."""
+    graph, state = nnx.split(block)
+    return nnx.merge(
+        graph, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((depth, *leaf.shape), leaf.dtype), state)
+    )
+
+
+def run_stacked(blocks: nnx.Module, inputs: Padded, keys: Keys | None, layer_drop: float = 0.0) -> Padded:
+    """Calls each copy as `block(inputs, keys)`. LayerDrop skips a layer for the whole batch."""
+    graph, state = nnx.split(blocks)
+
+    def layer(values: Array, indexed: tuple[Array, Any]) -> tuple[Array, None]:
+        layer_keys = fold(keys, indexed[0])
+        block: Any = nnx.merge(graph, indexed[1])
+        outputs = block(inputs.with_values(values), layer_keys).values
+        if layer_keys is not None and layer_drop > 0:
+            outputs = jnp.where(jax.random.bernoulli(layer_keys.shared, layer_drop), values, outputs)
+        return outputs, None
+
+    # Keeping only the products' results costs less than storing and reloading every activation.
+    lean = jax.checkpoint(layer, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    depth = len(jax.tree.leaves(state)[0])
+    return inputs.with_values(jax.lax.scan(lean, inputs.filled(), (jnp.arange(depth), state))[0])

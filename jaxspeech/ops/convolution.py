@@ -1,0 +1,70 @@
+"""Convolutions over time, in the forms whose gradients XLA computes quickly."""
+
+import jax
+import jax.numpy as jnp
+import jmp
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.ops.product import linear
+from jaxspeech.ops.windows import resized, windows
+
+_BLOCK = 8
+
+
+def _centred(inputs: Padded, taps: int) -> Float32[Array, "batch padded channel"]:
+    return jnp.pad(inputs.filled(), ((0, 0), (taps // 2, (taps - 1) // 2), (0, 0)))
+
+
+def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"]) -> Padded:
+    """Keeps the length. Float32 under every policy: it is no matrix product, and costs little."""
+    return inputs.with_values(_shifted_sum(_centred(inputs, len(kernel)), kernel))
+
+
+@jax.custom_vjp
+def _shifted_sum(padded: Array, kernel: Array) -> Array:
+    time = padded.shape[1] - len(kernel) + 1
+    return sum((padded[:, tap : tap + time] * kernel[tap] for tap in range(len(kernel))), jnp.zeros(()))
+
+
+def _shifted_sum_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """One fused pass for the inputs, where differentiating the sum would pad an array for each tap."""
+    padded, kernel = saved
+    taps, time = len(kernel), cotangent.shape[1]
+    spread = jnp.pad(cotangent, ((0, 0), (taps - 1, taps - 1), (0, 0)))
+    to_kernel = jax.lax.map(
+        lambda tap: (jax.lax.dynamic_slice_in_dim(padded, tap, time, axis=1) * cotangent).sum(axis=(0, 1)),
+        jnp.arange(taps),
+    )
+    return _shifted_sum(spread, kernel[::-1]), to_kernel
+
+
+_shifted_sum.defvjp(
+    lambda padded, kernel: (_shifted_sum(padded, kernel), (padded, kernel)), _shifted_sum_backward
+)
+
+
+def grouped_convolution(
+    inputs: Padded, kernel: Float32[Array, "group taps input output"], policy: jmp.Policy
+) -> Padded:
+    """Keeps the length; an even kernel reaches one frame further back than forward.
+
+    Each group is one product that yields a block of frames at a time, from a banded copy of its
+    kernel. XLA's own grouped convolution has a gradient that is many times slower on a CPU.
+    """
+    groups, taps, width, _ = kernel.shape
+    batch, time, _ = inputs.values.shape
+    blocks = -(-time // _BLOCK)
+    padded = resized(_centred(inputs, taps), blocks * _BLOCK + taps - 1)
+
+    @jax.checkpoint
+    def one_group(operands: tuple[Array, Array]) -> Array:
+        values, weights = operands
+        shifts = [jnp.pad(weights, ((shift, _BLOCK - 1 - shift), (0, 0), (0, 0))) for shift in range(_BLOCK)]
+        banded = jnp.concatenate(shifts, axis=-1).reshape((taps + _BLOCK - 1) * width, -1)
+        spans = windows(values, taps + _BLOCK - 1, _BLOCK).reshape(batch, blocks, -1)
+        return linear(spans, banded, policy).reshape(batch, blocks * _BLOCK, -1)
+
+    by_group = jnp.moveaxis(padded.reshape(batch, -1, groups, width), 2, 0)
+    outputs = jnp.moveaxis(jax.lax.map(one_group, (by_group, kernel)), 0, 2)
+    return inputs.with_values(outputs[:, :time].reshape(batch, time, -1))

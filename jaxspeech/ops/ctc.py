@@ -1,0 +1,39 @@
+"""The CTC loss, with rows that have no alignment left out instead of given a huge value."""
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.policy import always_float32
+from jaxspeech.core.types import Lengths, typed
+
+# optax's own -1e5 lets forbidden paths win once logits are that large.
+_LOG_ZERO = -1e30
+
+
+@typed
+def ctc_feasible(frames: Lengths, labels: Padded, vocabulary_size: int, blank: int) -> Bool[Array, " batch"]:
+    """Rows whose labels are real tokens and fit the frames, with a blank between each repeated pair."""
+    ids, mask = labels.values, labels.mask
+    repeats = ((ids[:, 1:] == ids[:, :-1]) & mask[:, 1:]).sum(axis=1)
+    foreign = (((ids < 0) | (ids >= vocabulary_size) | (ids == blank)) & mask).any(axis=1)
+    return (frames > 0) & (labels.lengths + repeats <= frames) & ~foreign
+
+
+def ctc_loss(logits: Padded, labels: Padded, blank: int) -> Float32[Array, " batch"]:
+    """Each row's negative log likelihood. An infeasible row has zero loss and zero gradient."""
+    feasible = ctc_feasible(jnp.asarray(logits.lengths), labels, logits.values.shape[-1], blank)
+    logits = Padded(logits.values.astype(jnp.float32), jnp.where(feasible, logits.lengths, 0))
+    # One more column, because optax needs a label axis even when every transcript is empty.
+    labels = Padded(jnp.pad(labels.values, ((0, 0), (0, 1))), jnp.where(feasible, labels.lengths, 0))
+    with always_float32():
+        losses = optax.ctc_loss(
+            logits.filled(),
+            jnp.where(logits.mask, 0.0, 1.0),
+            labels.filled(),
+            jnp.where(labels.mask, 0.0, 1.0),
+            blank_id=blank,
+            log_epsilon=_LOG_ZERO,
+        )
+    return jnp.where(feasible, losses, 0.0)

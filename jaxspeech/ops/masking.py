@@ -1,0 +1,58 @@
+"""Augmentation by hiding parts of the features: SpecAugment, and wav2vec2's spans."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.settings import NonNegative, Share
+from jaxspeech.core.types import Lengths, typed
+
+
+@dataclass(frozen=True)
+class SpecAugment:
+    """Zeroes bands of up to `frequency_width` bins, and of up to `time_width` frames or `time_share` of a row."""
+
+    frequency_masks: NonNegative = 2
+    frequency_width: NonNegative = 27
+    time_masks: NonNegative = 2
+    time_width: NonNegative = 40
+    time_share: Share = 0.1
+
+    def __call__(self, features: Padded, keys: Keys | None) -> Padded:
+        time_keys, frequency_keys = fold(keys, "time"), fold(keys, "frequency")
+        if time_keys is None or frequency_keys is None:
+            return features
+        _, time, bins = features.values.shape
+        lengths = jnp.asarray(features.lengths)
+        widest = jnp.minimum(self.time_width, (self.time_share * lengths).astype(jnp.int32))
+        frames = _bands(time_keys, self.time_masks, widest, lengths, time)
+        all_bins = jnp.full_like(lengths, bins)
+        widest = jnp.minimum(self.frequency_width, all_bins)
+        bands = _bands(frequency_keys, self.frequency_masks, widest, all_bins, bins)
+        return features.with_values(jnp.where(frames[:, :, None] | bands[:, None, :], 0.0, features.values))
+
+
+@typed
+def _bands(keys: Keys, count: int, widest: Lengths, lengths: Lengths, size: int) -> Bool[Array, "batch size"]:
+    draws = keys.uniform((2, count))
+    widths = (draws[:, 0] * (widest[:, None] + 1)).astype(jnp.int32)
+    starts = (draws[:, 1] * (lengths[:, None] - widths + 1)).astype(jnp.int32)
+    offsets = jnp.arange(size) - starts[..., None]
+    return ((offsets >= 0) & (offsets < widths[..., None])).any(axis=1)
+
+
+@typed
+def random_spans(
+    keys: Keys, share: float, span: int, lengths: Lengths, size: int
+) -> Bool[Array, "batch size"]:
+    """Whole spans inside each row, which would cover about `share` of it if none overlapped."""
+    fits = jnp.arange(size) + span <= lengths[:, None]
+    starts = (keys.uniform((size,)) < share / span) & fits
+    covered: Array = jax.lax.reduce_window(
+        starts, False, jax.lax.bitwise_or, (1, span), (1, 1), ((0, 0), (span - 1, 0))
+    )
+    return covered

@@ -1,0 +1,63 @@
+"""The matrix product behind every layer: operands in the policy's dtype, sums and result in float32."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import jmp
+from jaxtyping import Array, Float, Float32
+
+
+def product(
+    equation: str, left: Float[Array, "..."], right: Float[Array, "..."], policy: jmp.Policy
+) -> Array:
+    """`jnp.einsum` of two operands, in which every letter stands in at least two of the three arrays."""
+    result: Array = _product(equation, policy, left.astype(jnp.float32), right.astype(jnp.float32))
+    return result
+
+
+def linear(
+    inputs: Float[Array, "*batch input"], kernel: Float[Array, "input output"], policy: jmp.Policy
+) -> Float32[Array, "*batch output"]:
+    outputs = product("ni,io->no", inputs.reshape(-1, inputs.shape[-1]), kernel, policy)
+    return outputs.reshape(*inputs.shape[:-1], kernel.shape[-1])
+
+
+def _einsum(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
+    # By default, accelerators round float32 operands to bfloat16 or TF32.
+    precision = jax.lax.Precision.HIGHEST if policy.compute_dtype == jnp.float32 else None
+    left, right = policy.cast_to_compute((left, right))
+    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32)
+
+
+# Left to itself, JAX multiplies the float32 cotangent as it is, and the backward pass is float32.
+_product = jax.custom_vjp(_einsum, nondiff_argnums=(0, 1))
+
+
+def _forward(
+    equation: str, policy: jmp.Policy, left: Array, right: Array
+) -> tuple[Array, tuple[Array, Array]]:
+    # `right` is usually a weight, which is in memory anyway; a cast copy would be kept as well.
+    return _einsum(equation, policy, left, right), (policy.cast_to_compute(left), right)
+
+
+def _backward(
+    equation: str, policy: jmp.Policy, saved: tuple[Array, Array], cotangent: Array
+) -> tuple[Array, Array]:
+    left, right = saved
+    left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
+    to_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", policy, cotangent, right)
+    plain = partial(_einsum, f"{left_axes},{result_axes}->{right_axes}", policy)
+    if equation != "ni,io->no":
+        return to_left, plain(left, cotangent)
+    return to_left, jax.lax.platform_dependent(
+        left, cotangent, cpu=partial(_kernel_gradient, policy), default=plain
+    )
+
+
+def _kernel_gradient(policy: jmp.Policy, inputs: Array, cotangent: Array) -> Array:
+    """On a CPU, a real transpose and a plain product beat the transposed product that XLA folds them into."""
+    return _einsum("in,no->io", policy, jax.lax.optimization_barrier(inputs.T), cotangent)
+
+
+_product.defvjp(_forward, _backward)

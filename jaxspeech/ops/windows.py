@@ -1,0 +1,74 @@
+"""Sliding windows, which turn a strided convolution into one matrix product."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from jaxspeech.core.types import Lengths, typed
+
+
+@typed
+def window_counts(lengths: Lengths, size: int, stride: int) -> Lengths:
+    """How many whole windows fit in each row."""
+    return jnp.maximum((lengths - size) // stride + 1, 0)
+
+
+def resized(values: Shaped[Array, "..."], size: int, axis: int = 1) -> Shaped[Array, "..."]:
+    """Cut or zero-padded at the end of one axis."""
+    edges = [(0, size - old if index == axis else 0, 0) for index, old in enumerate(values.shape)]
+    return jax.lax.pad(values, jnp.zeros((), values.dtype), edges)
+
+
+def windows(values: Shaped[Array, "..."], size: int, stride: int, axis: int = 1) -> Shaped[Array, "..."]:
+    """Replaces one axis by (window, size). There is always a window, if need be of padding.
+
+    Built from reshapes and slices, because the gradient of a gather is a slow scatter.
+    """
+    count = _slots(values.shape[axis], size, stride)
+    hops = -(-size // stride)
+    grouped = resized(values, (count + hops - 1) * stride, axis)
+    grouped = grouped.reshape(*values.shape[:axis], count + hops - 1, stride, *values.shape[axis + 1 :])
+    pieces = [
+        resized(
+            jax.lax.slice_in_dim(grouped, hop, hop + count, axis=axis),
+            min(stride, size - hop * stride),
+            axis + 1,
+        )
+        for hop in range(hops)
+    ]
+    return jnp.concatenate(pieces, axis=axis + 1)
+
+
+def split_spans(
+    values: Shaped[Array, "batch time ..."], size: int, stride: int, budget: int
+) -> Shaped[Array, "span batch part ..."]:
+    """Overlapping spans of about `budget` positions over all rows, which hold each window exactly once.
+
+    Time is split, not the batch, whose rows may lie on different devices.
+    """
+    count = _slots(values.shape[1], size, stride)
+    spans = min(count, -(-values.shape[0] * values.shape[1] // budget))
+    each = -(-count // spans)
+    whole = resized(values, (-(-count // each) * each - 1) * stride + size)
+    return windows(whole, (each - 1) * stride + size, each * stride).swapaxes(0, 1)
+
+
+def map_spans(
+    function: Callable[[Array], Array],
+    values: Shaped[Array, "batch time ..."],
+    size: int,
+    stride: int,
+    budget: int,
+) -> Shaped[Array, "batch window ..."]:
+    """`function(values)` in bounded memory, for a function that gives one output for each window."""
+    outputs: Array = jax.lax.map(
+        jax.checkpoint(function, prevent_cse=False), split_spans(values, size, stride, budget)
+    )
+    joined = outputs.swapaxes(0, 1).reshape(len(values), -1, *outputs.shape[3:])
+    return joined[:, : _slots(values.shape[1], size, stride)]
+
+
+def _slots(length: int, size: int, stride: int) -> int:
+    return max((length - size) // stride + 1, 1)

@@ -1,0 +1,164 @@
+"""Audio in, transcripts out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Emissions
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters
+from jaxspeech.core.policy import Precision
+from jaxspeech.data.audio import as_waveform, read_audio
+from jaxspeech.data.pieces import LONGEST_WHOLE_SECONDS, cut_at_pauses
+from jaxspeech.text.quoting import quote
+from jaxspeech.weights.names import DEFAULT_MODEL
+from jaxspeech.zoo import Bundle, open_model
+
+Source: TypeAlias = str | os.PathLike[str] | np.ndarray | Array
+
+# Clips are padded to one of these lengths, so that few shapes are compiled.
+_PADDED_SECONDS = (1, 2, 3, 4, 6, 8, 12, 16, 22, 30, 42, LONGEST_WHOLE_SECONDS)
+_BATCH_SECONDS = {"cpu": 16}
+_ACCELERATOR_BATCH_SECONDS = 128
+_READ_AHEAD_SECONDS = 1200
+
+
+@dataclass(frozen=True)
+class Word:
+    """Times are seconds from the start of the audio. Confidence is that of the least sure token."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    words: tuple[Word, ...]
+
+
+class Recognizer:
+    """Made by `jaxspeech.load`."""
+
+    def __init__(self, bundle: Bundle, precision: Precision) -> None:
+        self._structure = structure = bundle.structure(precision)
+        self._tokenizer = bundle.tokenizer
+        self._decode = jax.jit(lambda parameters, audio: structure.bind(parameters).decode(audio))
+        self.parameters = bundle.parameters
+        self.tokens = bundle.tokenizer.tokens
+        self.sample_rate = structure.model.sample_rate
+
+    def apply(self, parameters: Parameters, audio: Padded) -> Padded:
+        """The pure function from waveforms at `sample_rate` to float32 logits over `tokens`."""
+        return self._structure.bind(parameters)(audio)
+
+    def transcribe(self, audio: Iterable[Source], sample_rate: int | None = None) -> list[Transcript]:
+        """One transcript for each path or array, in order. Arrays need their `sample_rate`."""
+        if isinstance(audio, str | os.PathLike | np.ndarray | jax.Array):
+            raise InputError("transcribe takes a list; write transcribe([audio])")
+        transcripts = []
+        for result in self.transcribe_each(audio, sample_rate):
+            if isinstance(result, InputError):
+                raise result
+            transcripts.append(result)
+        return transcripts
+
+    def transcribe_each(
+        self, audio: Iterable[Source], sample_rate: int | None = None
+    ) -> Iterator[Transcript | InputError]:
+        """Like `transcribe`, but lazy, and a source that fails yields its error while the rest go on."""
+        group: list[tuple[str, np.ndarray] | InputError] = []
+        samples = 0
+        for index, source in enumerate(audio):
+            try:
+                group.append(clip := self._read(source, index, sample_rate))
+                samples += len(clip[1])
+            except InputError as error:
+                group.append(error)
+            if samples > _READ_AHEAD_SECONDS * self.sample_rate:
+                yield from self._transcribe_group(group)
+                group, samples = [], 0
+        yield from self._transcribe_group(group)
+
+    def _read(self, source: Source, index: int, sample_rate: int | None) -> tuple[str, np.ndarray]:
+        if isinstance(source, str | os.PathLike):
+            return f"audio {quote(str(source))}", read_audio(Path(source), self.sample_rate)
+        name = f"audio[{index}]"
+        if sample_rate is None:
+            raise InputError(
+                f"{name} is an array, so its rate is needed: transcribe(audio, sample_rate=16000)"
+            )
+        try:
+            return name, as_waveform(np.asarray(source), sample_rate, self.sample_rate)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+
+    def _transcribe_group(
+        self, group: list[tuple[str, np.ndarray] | InputError]
+    ) -> Iterator[Transcript | InputError]:
+        pieces = [
+            [] if isinstance(clip, InputError) else cut_at_pauses(clip[1], self.sample_rate) for clip in group
+        ]
+        decoded = iter(self._decode_all([samples for parts in pieces for _, samples in parts]))
+        for clip, parts in zip(group, pieces, strict=True):
+            found = [(start / self.sample_rate, next(decoded)) for start, _ in parts]
+            if isinstance(clip, InputError):
+                yield clip
+            elif not all(emissions.finite for _, emissions in found):
+                precision = self._structure.precision
+                advice = "use f32 or bf16" if precision.needs_loss_scale else "check its weights"
+                yield InputError(f"{clip[0]}: the model's output is not finite in {precision}; {advice}")
+            else:
+                words = tuple(word for offset, emissions in found for word in self._words(emissions, offset))
+                yield Transcript(" ".join(word.word for word in words), words)
+
+    def _decode_all(self, clips: list[np.ndarray]) -> list[Emissions]:
+        """Each clip's own row of emissions."""
+        by_seconds = defaultdict(list)
+        for index, clip in enumerate(clips):
+            by_seconds[
+                next(limit for limit in _PADDED_SECONDS if len(clip) <= limit * self.sample_rate)
+            ].append(index)
+        budget = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
+        decoded = {}
+        for seconds, members in by_seconds.items():
+            rows = min(max(budget // seconds, 1), 1 << (len(members) - 1).bit_length())
+            for first in range(0, len(members), rows):
+                chosen = members[first : first + rows]
+                waveforms = [clips[index] for index in chosen] + [np.zeros(0, np.float32)] * (
+                    rows - len(chosen)
+                )
+                emissions = self._decode(
+                    self.parameters, Padded.from_rows(waveforms, seconds * self.sample_rate)
+                )
+                leaves, tree = jax.tree.flatten(jax.device_get(emissions))
+                decoded |= {
+                    index: tree.unflatten(leaf[row] for leaf in leaves) for row, index in enumerate(chosen)
+                }
+        return [decoded[index] for index in range(len(clips))]
+
+    def _words(self, row: Emissions, offset: float) -> Iterator[Word]:
+        hop = self._structure.model.frame_seconds
+        for span in self._tokenizer.words(row.tokens.values[: row.tokens.lengths].tolist()):
+            start, end = (
+                round(offset + hop * int(frame), 3) for frame in (row.starts[span.first], row.ends[span.last])
+            )
+            yield Word(
+                span.word, start, end, round(float(row.confidences[span.first : span.last + 1].min()), 4)
+            )
+
+
+def load(name: str | os.PathLike[str] = DEFAULT_MODEL, precision: str = "auto") -> Recognizer:
+    """`name` is a zoo name, a Hugging Face Hub id, a model folder or a run folder."""
+    parsed = Precision.parse(precision)
+    return Recognizer(open_model(os.fspath(name)), parsed)

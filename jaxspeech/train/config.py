@@ -1,0 +1,73 @@
+"""The keys of a training config. docs/config.md explains each."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from jaxspeech.core.settings import NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate, Share
+
+SYNTHETIC_DIGITS = "synthetic-digits"
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    train: str | None = None
+    valid: str | None = None
+    valid_share: Rate = 0.05
+    batch_seconds: PositiveFloat = 60.0
+    buckets: Positive = 8
+    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (1.0,)
+    max_seconds: PositiveFloat = 40.0
+    max_bad_share: Share = 0.01
+    workers: Positive = 2
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    kind: Literal["auto", "characters", "sentencepiece"] = "auto"
+    size: Positive = 256
+    algorithm: Literal["unigram", "bpe"] = "unigram"
+    form: Literal["auto", "NFC", "NFKC", "none"] = "auto"
+    case: Literal["auto", "keep", "lower", "upper"] = "auto"
+    punctuation: Literal["auto", "keep", "remove"] = "auto"
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    learning_rate: PositiveFloat = 1e-3
+    schedule: Literal["cosine", "linear", "constant", "inverse_sqrt", "tri_stage"] = "cosine"
+    warmup_share: Rate = 0.1
+    warmup_steps: NonNegative | None = None
+    weight_decay: NonNegativeFloat = 0.01
+    beta1: Rate = 0.9
+    beta2: Rate = 0.98
+    epsilon: PositiveFloat = 1e-8
+    clip_norm: PositiveFloat = 5.0
+
+
+@dataclass(frozen=True)
+class LoopConfig:
+    steps: Positive | None = None
+    epochs: Positive = 10
+    accumulate: Positive = 1
+    freeze: tuple[str, ...] = ()
+    log_every: Positive = 50
+    validate_every: Positive = 1000
+    save_every: Positive = 1000
+    max_skipped: Positive = 50
+
+
+@dataclass(frozen=True)
+class Config:
+    """`model` holds `family` and that family's own keys, which are checked once the family is known."""
+
+    output: str = "runs/run"
+    init: str | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    precision: str = "auto"
+    data: DataConfig = field(default_factory=DataConfig)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    model: dict[str, Any] = field(default_factory=dict)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    train: LoopConfig = field(default_factory=LoopConfig)

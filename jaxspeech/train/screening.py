@@ -1,0 +1,93 @@
+"""Names and counts the rows that training leaves out, and stops when they are too many."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import jax
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.data.loader import Example
+from jaxspeech.data.manifest import Manifest
+from jaxspeech.text.quoting import quote
+
+_log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 4096
+
+
+class BadRows:
+    """The rows of one manifest that cannot be used. Each is named once."""
+
+    def __init__(self, manifest: Manifest, max_share: float) -> None:
+        self._path = manifest.path
+        self._rows = len(manifest.utterances) + len(manifest.problems)
+        self._max_share = max_share
+        self._named: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def tolerates(self, more: int) -> bool:
+        count = len(self) + more
+        return count <= self._max_share * self._rows and count < self._rows
+
+    def add(self, problems: Iterable[str]) -> None:
+        new = [problem for problem in problems if problem not in self._named]
+        tolerated = self.tolerates(len(new))
+        self._named.update(new)
+        if tolerated:
+            for problem in new:
+                _log.warning("%s; left out", problem)
+            return
+        for problem in new[:-1]:
+            _log.error("%s", problem)
+        advice = (
+            "mend them, or raise data.max_bad_share to leave them out"
+            if len(self) < self._rows
+            else "nothing is left"
+        )
+        raise InputError(f"{new[-1]} ({len(self)} of {self._rows} rows are bad: {advice})")
+
+
+class ShortRows:
+    """Utterances too short for their labels. They stay in the plan, since a slower speed may make them fit."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples = examples
+        self._named: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def add(self, numbers: Iterable[int], when: str = "") -> None:
+        for number in numbers:
+            if number not in self._named:
+                self._named.add(number)
+                utterance, labels = self._examples[number].utterance, self._examples[number].labels
+                _log.warning(
+                    "%s: utterance %s (%.2f s) is too short for its %d labels%s; it counts for nothing",
+                    utterance.where,
+                    quote(utterance.id),
+                    utterance.seconds,
+                    len(labels),
+                    when,
+                )
+
+    def find(self, model: Model, samples: np.ndarray) -> None:
+        """Before the first step, from the lengths alone."""
+        usable = jax.jit(lambda lengths, labels: model.usable(lengths, labels))
+        width = max(len(example.labels) for example in self._examples)
+        short = []
+        for first in range(0, len(samples), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            labels = Padded.from_rows([example.labels for example in self._examples[rows]], width)
+            short += (first + np.flatnonzero(~np.asarray(usable(samples[rows], labels)))).tolist()
+        if len(short) == len(samples):
+            raise InputError(
+                f"{self._examples[0].utterance.manifest}: every utterance is too short for its labels; "
+                "check the transcripts, or use longer tokens with tokenizer.kind=sentencepiece"
+            )
+        self.add(short)

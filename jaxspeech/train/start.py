@@ -1,0 +1,116 @@
+"""The model that a run starts from: its settings, vocabulary and first parameters."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.core.settings import dump_settings, parse_settings
+from jaxspeech.data.audio import read_audio
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.models.family import Family, Imported
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
+from jaxspeech.train.config import Config, TokenizerConfig
+from jaxspeech.train.config_file import flattened, nested
+from jaxspeech.zoo import FAMILIES, check_parameters, find_family, read_model
+
+_log = logging.getLogger(__name__)
+
+_MEASURED_UTTERANCES = 1000
+_MEASURED_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class Start:
+    family: Family
+    model_config: Any
+    pretrained: Imported | None
+
+
+def find_start(config: Config) -> Start:
+    """With `init`, the keys under `model` change that model's own settings."""
+    settings = dict(config.model)
+    name = settings.pop("family", None)
+    if config.init is None:
+        if name is None:
+            raise InputError(f"set model.family to one of {', '.join(FAMILIES)}, or init to a model")
+        family, pretrained = find_family(name), None
+    else:
+        family, pretrained = read_model(config.init)
+        if name not in (None, family.name):
+            raise InputError(f"model.family is {name}, but init={config.init} is a {family.name} model")
+        settings = nested(flattened(dump_settings(pretrained.config)) | flattened(settings))
+    return Start(family, parse_settings(family.config, settings, "model."), pretrained)
+
+
+def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]) -> Tokenizer:
+    chosen: dict[str, Any] = {
+        key: value for key in ("form", "case", "punctuation") if (value := getattr(config, key)) != "auto"
+    }
+    if config.kind == "auto" and start.pretrained and (inherited := start.pretrained.tokenizer):
+        return inherited.with_normalizer(replace(inherited.normalizer, **chosen))
+    # Text of one case is saved as a rule, so that references in the other case are scored fairly.
+    text = "".join(texts)
+    normalizer = replace(
+        Normalizer(case="upper" if text.isupper() else "lower" if text.islower() else "keep"), **chosen
+    )
+    if config.kind == "sentencepiece":
+        return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
+    return CharacterTokenizer.build(texts, normalizer)
+
+
+def fresh_parameters(structure: Structure[Model], utterances: Sequence[Utterance], seed: int) -> Parameters:
+    parameters = structure.initialize(seed)
+    return parameters | structure.model.measure(_sample(utterances, structure.model.sample_rate))
+
+
+def inherited_parameters(
+    structure: Structure[Model], pretrained: Imported, tokenizer: Tokenizer, config: Config
+) -> Parameters:
+    parameters = pretrained.parameters
+    if pretrained.absent:
+        _log.info("%s has no %s: starting from random values", config.init, ", ".join(pretrained.absent))
+    parameters.update(structure.initialize(config.seed, pretrained.absent))
+    old = pretrained.tokenizer
+    if old is not None and (old.tokens, old.blank) != (tokenizer.tokens, tokenizer.blank):
+        sources = _matching_rows(old, tokenizer)
+        for name, fresh in structure.initialize(config.seed, structure.model.token_parameters()).items():
+            if parameters[name].shape != (*fresh.shape[:-1], len(old)):
+                raise InputError(
+                    f"{config.init}: {name} is {parameters[name].shape}, which does not fit the settings and vocabulary"
+                )
+            parameters[name] = np.where(sources >= 0, parameters[name][..., sources], fresh)
+        new = [token for token, source in zip(tokenizer.tokens, sources, strict=True) if source < 0]
+        listed = f": {' '.join(new[:20])}{' ...' * (len(new) > 20)}" if new else ""
+        _log.info(
+            "new vocabulary: %d tokens keep their output rows, %d get new ones%s",
+            len(sources) - len(new),
+            len(new),
+            listed,
+        )
+    check_parameters(str(config.init), parameters, structure.shapes)
+    return parameters
+
+
+def _matching_rows(old: Tokenizer, new: Tokenizer) -> np.ndarray:
+    """For each new token the old one with the same string, or failing that in the other case, or -1."""
+    exact = {token: row for row, token in enumerate(old.tokens) if row != old.blank}
+    rows = np.array([exact.get(token, exact.get(token.swapcase(), -1)) for token in new.tokens])
+    rows[new.blank] = old.blank
+    return rows
+
+
+def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padded]:
+    """The start of evenly spaced utterances, all in one shape."""
+    width = _MEASURED_SECONDS * sample_rate
+    for utterance in utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)]:
+        with suppress(InputError):  # the loader names and counts an unreadable clip
+            yield Padded.from_rows([read_audio(utterance.audio, sample_rate)[:width]], width)
