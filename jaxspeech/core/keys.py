@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float32, Int32, Key, UInt32
 
 _IMPLEMENTATION = "threefry2x32"
-_GOLDEN = np.uint32(0x9E3779B9)
+# Odd and unrelated to each other: 32 bits of the fractions of the roots of 2, 3, 5, 7, 11 and 13.
+_STRIDES = (np.sqrt([2, 3, 5, 7, 11, 13]) % 1 * 2**32).astype(np.uint32) | np.uint32(1)
 
 
 @jax.tree_util.register_dataclass
@@ -33,11 +34,11 @@ class Keys:
         `jax.random` numbers elements by flat index, so more padding on an inner axis would change
         every draw. The hash also fuses into the operation that uses it.
         """
-        words = jax.random.key_data(self.rows)
-        state = _mix(_mix(words[:, 0]) + words[:, 1])
-        for size in shape:
-            state = _mix(state[..., None] + jnp.arange(1, size + 1, dtype=jnp.uint32) * _GOLDEN)
-        return state
+        # XLA does not fuse this sum into its users, so it is computed once a row, not once an element.
+        counter = _mix(jax.random.key_data(self.rows)).sum(axis=-1)
+        for size, stride in zip(shape, _STRIDES[: len(shape)], strict=True):
+            counter = counter[..., None] + jnp.arange(size, dtype=jnp.uint32) * stride
+        return _mix(counter)
 
     def uniform(self, shape: tuple[int, ...]) -> Float32[Array, "batch ..."]:
         return (self.bits(shape) >> 8).astype(jnp.float32) / 2**24
@@ -47,12 +48,13 @@ def fold(keys: Keys | None, label: str | Array) -> Keys | None:
     """Independent keys for the part of a model that has this name or index."""
     if keys is None:
         return None
-    number = jnp.uint32(zlib.crc32(label.encode())) if isinstance(label, str) else label.astype(jnp.uint32)
-    # `jax.random.fold_in` would add a cipher to the program at every dropout site.
-    salt = _mix(number * _GOLDEN + jnp.arange(1, 3, dtype=jnp.uint32))
+    number = np.uint32(zlib.crc32(label.encode())) if isinstance(label, str) else label.astype(jnp.uint32)
 
+    # A linear step is enough, as every draw hashes its key. Hashing here too, at every dropout
+    # site, makes a step several times slower to compile.
     def salted(key: Array) -> Array:
-        return jax.random.wrap_key_data(_mix(jax.random.key_data(key) ^ salt), impl=_IMPLEMENTATION)
+        words = jax.random.key_data(key) * _STRIDES[:2] + (number + _STRIDES[2:4]) * _STRIDES[4:]
+        return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
 
     return Keys(salted(keys.rows), salted(keys.shared))
 

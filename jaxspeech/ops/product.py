@@ -1,7 +1,5 @@
 """The matrix product behind every layer: operands in the policy's dtype, sums and result in float32."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import jmp
@@ -47,17 +45,7 @@ def _backward(
     left, right = saved
     left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
     to_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", policy, cotangent, right)
-    plain = partial(_einsum, f"{left_axes},{result_axes}->{right_axes}", policy)
-    if equation != "ni,io->no":
-        return to_left, plain(left, cotangent)
-    return to_left, jax.lax.platform_dependent(
-        left, cotangent, cpu=partial(_kernel_gradient, policy), default=plain
-    )
-
-
-def _kernel_gradient(policy: jmp.Policy, inputs: Array, cotangent: Array) -> Array:
-    """On a CPU, a real transpose and a plain product beat the transposed product that XLA folds them into."""
-    return _einsum("in,no->io", policy, jax.lax.optimization_barrier(inputs.T), cotangent)
+    return to_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", policy, left, cotangent)
 
 
 _product.defvjp(_forward, _backward)
