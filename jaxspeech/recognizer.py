@@ -130,7 +130,7 @@ class Recognizer:
                 next(limit for limit in _PADDED_SECONDS if len(clip) <= limit * self.sample_rate)
             ].append(index)
         budget = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
-        decoded = {}
+        decoded: dict[int, Emissions] = {}
         for seconds, members in by_seconds.items():
             rows = min(max(budget // seconds, 1), 1 << (len(members) - 1).bit_length())
             for first in range(0, len(members), rows):
@@ -143,7 +143,8 @@ class Recognizer:
                 )
                 leaves, tree = jax.tree.flatten(jax.device_get(emissions))
                 decoded |= {
-                    index: tree.unflatten(leaf[row] for leaf in leaves) for row, index in enumerate(chosen)
+                    index: jax.tree.unflatten(tree, [leaf[row] for leaf in leaves])
+                    for row, index in enumerate(chosen)
                 }
         return [decoded[index] for index in range(len(clips))]
 

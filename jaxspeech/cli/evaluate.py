@@ -46,6 +46,7 @@ def run(options: Namespace) -> int:
     else:
         unscored = f"; {len(problems)} bad rows were not scored" if problems else ""
         print(
-            f"WER {score.wer:.2f}%, CER {score.cer:.2f}% on {score.utterances} utterances, {score.words} words{unscored}"
+            f"WER {score.wer:.2f}%, CER {score.cer:.2f}% "
+            f"on {score.utterances} utterances, {score.words} words{unscored}"
         )
     return int(bool(problems))

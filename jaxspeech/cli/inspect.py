@@ -32,7 +32,8 @@ def run(options: Namespace) -> int:
     else:
         lengths = f" ({min(seconds):.2f} to {max(seconds):.2f} s each)" if seconds else ""
         print(
-            f"{len(seconds)} utterances, {sum(seconds):.1f} s{lengths}, {words} words, {len(manifest.problems)} problems"
+            f"{len(seconds)} utterances, {sum(seconds):.1f} s{lengths}, "
+            f"{words} words, {len(manifest.problems)} problems"
         )
         for problem in manifest.problems:
             print(problem)

@@ -54,7 +54,8 @@ def fold(keys: Keys | None, label: str | Array) -> Keys | None:
     # site, makes a step several times slower to compile.
     def salted(key: Array) -> Array:
         words = jax.random.key_data(key) * _STRIDES[:2] + (number + _STRIDES[2:4]) * _STRIDES[4:]
-        return jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
+        wrapped: Array = jax.random.wrap_key_data(words, impl=_IMPLEMENTATION)
+        return wrapped
 
     return Keys(salted(keys.rows), salted(keys.shared))
 

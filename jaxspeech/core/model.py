@@ -36,7 +36,7 @@ class Losses:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Emissions:
-    """Decoded tokens, the frames that each spans (`ends` is exclusive), and whether the scores were finite."""
+    """Decoded tokens, the frames that each spans (`ends` is exclusive), and if the scores were finite."""
 
     tokens: Padded
     starts: Int32[Array, "batch token"]

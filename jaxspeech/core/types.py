@@ -1,7 +1,7 @@
 """Array types, checked while JAX traces, so that the check costs a compiled step nothing."""
 
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar
 
 from beartype import beartype
 from jaxtyping import Array, Bool, Float32, Int32, jaxtyped
@@ -16,4 +16,4 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 def typed(function: _Function) -> _Function:
     """Raise a TypeError that names the argument when a dtype or shape differs from the signature."""
-    return cast(_Function, jaxtyped(typechecker=beartype)(function))
+    return jaxtyped(typechecker=beartype)(function)

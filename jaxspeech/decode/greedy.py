@@ -1,5 +1,7 @@
 """Greedy CTC decoding, on the device and in fixed shapes."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -19,7 +21,7 @@ def greedy_ctc(logits: Padded, blank: int) -> Emissions:
     slots = jnp.where(best != blank, begins.cumsum(axis=1) - 1, time)
 
     def largest(values: Array) -> Array:
-        by_row = jax.vmap(lambda row, slot: jax.ops.segment_max(row, slot, time))
+        by_row = jax.vmap(partial(jax.ops.segment_max, num_segments=time))
         return by_row(jnp.broadcast_to(values, slots.shape), slots)
 
     frames = jnp.arange(time)

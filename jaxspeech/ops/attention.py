@@ -3,12 +3,15 @@
 import jax
 import jax.numpy as jnp
 import jmp
+import numpy as np
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.types import Mask, typed
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import product
+
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 @typed
@@ -21,7 +24,7 @@ def attend(
     keys: Keys | None = None,
 ) -> Float32[Array, "batch head query depth"]:
     """The softmax of the scores on real positions, applied to the values. With none, the result is zero."""
-    weights = jax.nn.softmax(jnp.where(mask[:, None, None, :], scores, jnp.finfo(jnp.float32).min))
+    weights = jax.nn.softmax(jnp.where(mask[:, None, None, :], scores, _LOWEST))
     values = jnp.where(mask[:, None, :, None], values, 0.0)
     return product("bhqt,bhtd->bhqd", dropout(weights, dropout_rate, keys), values, policy)
 

@@ -49,7 +49,7 @@ class Fbank:
         spectrum = jnp.fft.rfft(frames * self._taper(), points)
         with always_float32():
             energies = (spectrum.real**2 + spectrum.imag**2) @ self._filters(points)
-        floored = jnp.maximum(energies, jnp.finfo(jnp.float32).eps)
+        floored = jnp.maximum(energies, np.finfo(np.float32).eps)
         return Padded(jnp.log(floored), self.output_lengths(audio.lengths))
 
     def _taper(self) -> np.ndarray:

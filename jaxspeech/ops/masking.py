@@ -14,7 +14,7 @@ from jaxspeech.core.types import Lengths, typed
 
 @dataclass(frozen=True)
 class SpecAugment:
-    """Zeroes bands of up to `frequency_width` bins, and of up to `time_width` frames or `time_share` of a row."""
+    """Zeroes bands of bins and of frames. A time mask is within both `time_width` and `time_share`."""
 
     frequency_masks: NonNegative = 2
     frequency_width: NonNegative = 27

@@ -80,7 +80,7 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in tree.items():
         values |= (
             flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}

@@ -125,7 +125,10 @@ def _stop_if_stuck(run: Run, record: dict[str, Any]) -> None:
         if math.isfinite(record["loss"] + record["grad_norm"]):
             cause = "the batches hold no labels to learn from; check the transcripts"
         else:
-            cause = f"the gradient is not finite in {run.structure.precision}; lower optimizer.learning_rate or use a wider precision"
+            cause = (
+                f"the gradient is not finite in {run.structure.precision}; "
+                "lower optimizer.learning_rate or use a wider precision"
+            )
         raise InputError(f"step {record['step']}: {count} steps in a row were skipped, as {cause}")
 
 
@@ -149,7 +152,8 @@ def _validate(run: Run, recognizer: Recognizer, step: int) -> Evaluation | None:
     )
     if score.empty_hypotheses > score.utterances / 2:
         _log.warning(
-            "%d of %d hypotheses are empty: usual early on; if it lasts, train longer or change optimizer.learning_rate",
+            "%d of %d hypotheses are empty: usual early on; "
+            "if it lasts, train longer or change optimizer.learning_rate",
             score.empty_hypotheses,
             score.utterances,
         )

@@ -116,7 +116,8 @@ def _encode(
     if problems and (unknown := describe_unknown(train, tokenizer)):
         if not examples or not bad_rows.tolerates(len(problems)):
             raise InputError(
-                f"{unknown}; use tokenizer.kind=characters for a new vocabulary, or tokenizer.punctuation=remove"
+                f"{unknown}; use tokenizer.kind=characters for a new vocabulary, "
+                "or tokenizer.punctuation=remove"
             )
         _log.warning("%s", unknown)
     bad_rows.add(problems)

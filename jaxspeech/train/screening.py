@@ -53,7 +53,7 @@ class BadRows:
 
 
 class ShortRows:
-    """Utterances too short for their labels. They stay in the plan, since a slower speed may make them fit."""
+    """Utterances too short for their labels. They stay in the plan: a slower speed may make them fit."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples

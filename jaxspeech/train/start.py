@@ -85,7 +85,8 @@ def inherited_parameters(
         for name, fresh in structure.initialize(config.seed, structure.model.token_parameters()).items():
             if parameters[name].shape != (*fresh.shape[:-1], len(old)):
                 raise InputError(
-                    f"{config.init}: {name} is {parameters[name].shape}, which does not fit the settings and vocabulary"
+                    f"{config.init}: {name} is {parameters[name].shape}, "
+                    "which does not fit the settings and vocabulary"
                 )
             parameters[name] = np.where(sources >= 0, parameters[name][..., sources], fresh)
         new = [token for token, source in zip(tokenizer.tokens, sources, strict=True) if source < 0]

@@ -68,7 +68,7 @@ class Trainer:
         return len(self._compiled)
 
     def step(self, batch: Batch) -> dict[str, Any]:
-        """Starts a step, and returns its metrics without waiting. Rows come in a multiple of `row_multiple`."""
+        """Starts a step and returns its metrics. The rows must be a multiple of `row_multiple`."""
         split = jax.tree.map(lambda array: array.reshape(self._accumulate, -1, *array.shape[1:]), batch)
         arguments = (self.state, self.frozen, jax.device_put(split, self._by_row))
         shape = (batch.audio.values.shape, batch.labels.values.shape)

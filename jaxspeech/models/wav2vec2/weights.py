@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError
+from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json
 from jaxspeech.core.settings import parse_settings
 from jaxspeech.models.family import Imported
@@ -73,7 +73,12 @@ def import_transformers(folder: Path) -> Imported | None:
         return None
     config = _config(folder, settings)
     tensors = _Tensors(folder)
-    parameters = _encoder(tensors, config)
+    try:
+        parameters = _encoder(tensors, config)
+    except (ValueError, IndexError) as error:
+        raise InputError(
+            f"{folder}: the weights' shapes do not fit config.json: {first_line(error)}"
+        ) from error
     absent: list[str] = []
     if "masked_spec_embed" in tensors.unused:
         parameters["mask_vector"] = tensors.take("masked_spec_embed")

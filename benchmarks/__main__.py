@@ -1,0 +1,127 @@
+"""Times wav2vec2-base in jaxspeech and in transformers, taking turns; prints a table and writes JSON."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workload import Workload
+
+# Relative differences. The two sides draw different dropout masks, so their losses agree only roughly.
+_TOLERANCES = {
+    ("forward", "f32"): 1e-4,
+    ("forward", "bf16"): 0.1,
+    ("train", "f32"): 0.15,
+    ("train", "bf16"): 0.15,
+}
+# Idle thread pools spin for a moment before they sleep.
+_REST_SECONDS = 0.3
+
+
+class Worker:
+    def __init__(self, python: str, name: str, work: Workload) -> None:
+        self.name = name
+        command = [python, "-m", "benchmarks.worker", name, json.dumps(asdict(work))]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.version = self._reply()["version"]
+        self.runs: list[dict[str, Any]] = []
+
+    def run(self) -> np.ndarray:
+        time.sleep(_REST_SECONDS)
+        print(file=self._process.stdin, flush=True)
+        self.runs.append(self._reply())
+        return np.array(self.runs[-1]["output"])
+
+    def finish(self) -> dict[str, Any]:
+        """The first run warms up, and compiles on our side."""
+        self._process.communicate()
+        first, *times = (run["seconds"] for run in self.runs)
+        peak = self.runs[-1]["peak_bytes"]
+        return {
+            "version": self.version,
+            "seconds": statistics.median(times),
+            "times": times,
+            "first_seconds": first,
+            "peak_bytes": peak,
+        }
+
+    def _reply(self) -> Any:
+        if self._process.stdout is None or not (line := self._process.stdout.readline()):
+            raise SystemExit(f"error: the {self.name} side stopped")
+        return json.loads(line)
+
+
+def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
+    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
+    found, expected = ours.run(), peer.run()
+    difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    if not difference <= _TOLERANCES[work.task, work.precision]:
+        raise SystemExit(
+            f"error: {work}: the outputs differ by {difference:.2g}, so times would mean nothing"
+        )
+    for _ in range(repeats):
+        ours.run()
+        peer.run()
+    result: dict[str, Any] = asdict(work) | {
+        "difference": difference,
+        "jaxspeech": ours.finish(),
+        "transformers": peer.finish(),
+    }
+    result["speedup"] = result["transformers"]["seconds"] / result["jaxspeech"]["seconds"]
+    return result | {"limit_seconds": work.flops() / _product_rate(work.precision)}
+
+
+def _product_rate(precision: str) -> float:
+    """In another process: a child's peak memory starts from its parent's, so this one stays small."""
+    program = f"from benchmarks.with_jaxspeech import product_rate; print(product_rate({precision!r}))"
+    return float(subprocess.check_output([sys.executable, "-c", program]))
+
+
+def _row(result: dict[str, Any]) -> str:
+    ours, peer = result["jaxspeech"], result["transformers"]
+    return (
+        f"| {result['task']}, {result['precision']}, {result['rows']} x {result['seconds']:g} s "
+        f"| {ours['seconds']:.2f} s | {peer['seconds']:.2f} s | {result['speedup']:.2f} "
+        f"| {result['limit_seconds']:.2f} s "
+        f"| {ours['peak_bytes'] / 1e9:.2f} / {peer['peak_bytes'] / 1e9:.2f} GB "
+        f"| {max(ours['first_seconds'] - ours['seconds'], 0):.1f} s |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=("forward", "train"), default=["forward", "train"])
+    parser.add_argument("--precisions", nargs="+", choices=("f32", "bf16"), default=["f32", "bf16"])
+    parser.add_argument("--rows", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=5.0)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument(
+        "--peer-python", default=sys.executable, help="a Python that has torch and transformers"
+    )
+    parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
+    options = parser.parse_args()
+    print("| Work | jaxspeech | transformers | Speed-up | Limit | Peak memory, ours / peer | Compiling |")
+    print("|---" * 7 + "|", flush=True)
+    results = []
+    for precision in options.precisions:
+        for task in options.tasks:
+            results.append(
+                compare(
+                    Workload(task, precision, options.rows, options.seconds),
+                    options.repeats,
+                    options.peer_python,
+                )
+            )
+            print(_row(results[-1]), flush=True)
+            options.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The peer, at its best ordinary settings: SDPA, inference mode and the fused AdamW."""
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.workload import CLIP_NORM, LEARNING_RATE, MODEL, Side, Workload
+
+
+def prepare(work: Workload) -> Side:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device, half = "cuda" if torch.cuda.is_available() else "cpu", work.precision == "bf16"
+    version = f"transformers {transformers.__version__}, torch {torch.__version__} on {device}"
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(
+        MODEL, layerdrop=0.0, mask_time_prob=0.0, ctc_loss_reduction="sum", attn_implementation="sdpa"
+    ).to(device)
+    audio, labels = (
+        torch.tensor(work.audio(), device=device),
+        torch.tensor(work.labels(), device=device).long(),
+    )
+
+    def forward() -> np.ndarray:
+        with torch.inference_mode():
+            return np.asarray(model(audio.to(model.dtype)).logits.float().cpu())
+
+    if work.task == "forward":
+        model.to(torch.bfloat16 if half else torch.float32).eval()
+        return Side(version, forward)
+    model.train().freeze_feature_encoder()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, LEARNING_RATE, betas=(0.9, 0.98), fused=True)
+
+    def step() -> np.ndarray:
+        with torch.autocast(device, torch.bfloat16, enabled=half):
+            loss = model(audio, labels=labels).loss / labels.numel()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, CLIP_NORM)
+        optimizer.step()
+        optimizer.zero_grad()
+        return np.asarray(loss.detach().cpu())
+
+    return Side(version, step)

@@ -1,0 +1,52 @@
+"""The work that both sides are given. Needs only NumPy, so a peer's own environment can import it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+MODEL = "facebook/wav2vec2-base-960h"
+SAMPLE_RATE = 16000
+LEARNING_RATE = 1e-5
+CLIP_NORM = 1.0
+_LABELS_A_SECOND = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`task` is `forward` or `train`. Training has the model's dropout, no masking and no LayerDrop."""
+
+    task: str
+    precision: str
+    rows: int
+    seconds: float
+
+    def audio(self) -> np.ndarray:
+        """Already standardised, so that the peer is not charged for its feature extractor."""
+        noise = np.random.default_rng(0).standard_normal(
+            (self.rows, int(self.seconds * SAMPLE_RATE)), np.float32
+        )
+        return np.asarray((noise - noise.mean(axis=1, keepdims=True)) / noise.std(axis=1, keepdims=True))
+
+    def labels(self) -> np.ndarray:
+        return np.random.default_rng(1).integers(
+            4, 32, (self.rows, int(self.seconds * _LABELS_A_SECOND)), np.int32
+        )
+
+    def flops(self) -> float:
+        """Of the matrix products. The frozen feature encoder has no backward pass."""
+        frames, channels, features = int(self.seconds * SAMPLE_RATE), 1, 0
+        for taps, stride in zip((10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2), strict=True):
+            frames = (frames - taps) // stride + 1
+            features, channels = features + frames * taps * channels * 512, 512
+        block = 4 * 768 * 768 + 2 * 768 * 3072 + 2 * frames * 768
+        encoder = frames * (512 * 768 + 128 * 48 * 768 + 12 * block + 768 * 32)
+        return 2.0 * self.rows * (features + encoder * (3 if self.task == "train" else 1))
+
+
+@dataclass(frozen=True)
+class Side:
+    """`run` returns when the work is done, with the logits or the loss."""
+
+    version: str
+    run: Callable[[], np.ndarray]

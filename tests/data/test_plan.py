@@ -1,0 +1,54 @@
+import itertools
+
+import numpy as np
+
+from jaxspeech.data.manifest import read_manifest
+from jaxspeech.data.plan import BatchPlan, Position
+
+GENERATOR = np.random.default_rng(0)
+SAMPLES, LABELS = GENERATOR.integers(100, 90_000, 300), GENERATOR.integers(0, 30, 300)
+
+
+def plan(seed=0):
+    return BatchPlan(SAMPLES, LABELS, 200_000, 5, (0.9, 1.0, 1.1), seed)
+
+
+def described(batches):
+    return [(batch.utterances.tolist(), batch.speeds.tolist()) for batch in batches]
+
+
+def test_an_epoch_holds_each_utterance_once_within_its_buckets_shape():
+    batches = plan().epoch(3)
+    assert sorted(np.concatenate([batch.utterances for batch in batches])) == list(range(300))
+    assert len({batch.bucket for batch in batches}) == 5
+    for batch in batches:
+        assert len(batch.utterances) <= batch.bucket.rows <= 200_000 / batch.bucket.samples
+        assert (SAMPLES[batch.utterances] / batch.speeds).max() <= batch.bucket.samples
+        assert LABELS[batch.utterances].max() <= batch.bucket.labels
+
+
+def test_the_order_depends_on_seed_and_epoch_alone():
+    assert described(plan().epoch(1)) == described(plan().epoch(1))
+    assert described(plan().epoch(2)) != described(plan().epoch(1)) != described(plan(1).epoch(1))
+
+
+def test_any_position_continues_the_same_sequence():
+    whole = list(itertools.islice(plan().after(Position()), 250))
+    boundary = len(plan().epoch(0)) - 1
+    for stop in (0, boundary - 1, boundary, boundary + 1):
+        rest = itertools.islice(plan().after(whole[stop][1]), 100)
+        assert described(batch for batch, _ in rest) == described(
+            batch for batch, _ in whole[stop + 1 : stop + 101]
+        )
+
+
+def test_one_utterance_longer_than_the_batch_gets_a_batch():
+    assert described(BatchPlan(np.array([9999]), np.array([0]), 100, 8, (1.0,), 0).epoch(0)) == [([0], [1.0])]
+
+
+def test_eight_buckets_pad_an4_by_under_a_sixth(speech):
+    samples = np.array(
+        [round(row.seconds * 16000) for row in read_manifest(speech / "an4/train.jsonl").utterances]
+    )
+    batches = BatchPlan(samples, np.ones_like(samples), 60 * 16000, 8, (1.0,), 0).epoch(0)
+    assert samples.sum() / sum(batch.bucket.rows * batch.bucket.samples for batch in batches) > 5 / 6

@@ -1,0 +1,183 @@
+"""wav2vec2 against transformers: small random models of both forms, and the released base model."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxspeech
+from jaxspeech import Batch, InputError, Padded
+from jaxspeech.data.audio import read_audio
+from jaxspeech.data.manifest import read_manifest
+from jaxspeech.models.wav2vec2.weights import import_transformers
+from jaxspeech.train.config import Config, TokenizerConfig
+from jaxspeech.train.start import choose_tokenizer, find_start, inherited_parameters
+from jaxspeech.weights.tensors import read_tensors, write_tensors
+from jaxspeech.zoo import Bundle, open_model
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+RELEASED = "facebook/wav2vec2-base-960h"
+LARGE = {
+    "feat_extract_norm": "layer",
+    "do_stable_layer_norm": True,
+    "conv_bias": True,
+    "num_conv_pos_embeddings": 7,
+}
+VOCABULARY = {"A": 0, "B": 1, "|": 2, "C": 3, "<unk>": 4, "<pad>": 5}
+
+
+def save_random(folder, kind=transformers.Wav2Vec2ForCTC, **changes):
+    settings = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+    settings |= {"conv_dim": [6] * 7, "num_conv_pos_embeddings": 12, "num_conv_pos_embedding_groups": 4}
+    torch.manual_seed(0)
+    model = kind(transformers.Wav2Vec2Config(vocab_size=6, pad_token_id=5, **settings | changes)).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps(VOCABULARY))
+    return model
+
+
+def standardized(clip):
+    return torch.tensor(transformers.Wav2Vec2FeatureExtractor()(clip, sampling_rate=16000).input_values[0])[
+        None
+    ]
+
+
+@pytest.mark.parametrize("form", [{}, LARGE], ids=["base", "large"])
+def test_logits_loss_and_every_gradient_match_each_clip_run_alone(tmp_path, form):
+    oracle = save_random(tmp_path, **form)
+    generator = np.random.default_rng(0)
+    clips = [0.1 * generator.standard_normal(size, np.float32) + 0.02 for size in (24_321, 9000)]
+    labels = [np.array(row, np.int32) for row in ([0, 0, 2, 1], [3])]
+    alone = [
+        oracle(standardized(clip), labels=torch.tensor(ids)[None])
+        for clip, ids in zip(clips, labels, strict=True)
+    ]
+    sum(output.loss for output in alone).backward()
+    bundle = open_model(str(tmp_path))
+    structure, batch = (
+        bundle.structure(),
+        Batch(Padded.from_rows(clips, 26_000), Padded.from_rows(labels), np.arange(2)),
+    )
+
+    def total(parameters):
+        model = structure.bind(parameters)
+        return model.loss(batch).terms["ctc"].total, model(batch.audio)
+
+    (loss, logits), gradients = jax.jit(jax.value_and_grad(total, has_aux=True))(bundle.parameters)
+    for row, output in enumerate(alone):
+        np.testing.assert_allclose(
+            logits.values[row, : logits.lengths[row]], output.logits[0].detach(), atol=1e-4
+        )
+    assert loss == pytest.approx(sum(output.loss.item() for output in alone), rel=1e-5)
+    # Saved as weights, the oracle's gradients come through the mapping that the logits just proved.
+    for parameter in oracle.parameters():
+        parameter.data = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    oracle.save_pretrained(tmp_path)
+    for name, expected in import_transformers(tmp_path).parameters.items():
+        np.testing.assert_allclose(
+            gradients[name], expected, atol=1e-4 + 1e-3 * abs(expected).max(), err_msg=name
+        )
+
+
+def test_a_pytorch_file_with_the_old_weight_norm_names_gives_the_same_weights(tmp_path):
+    tensors = save_random(tmp_path).state_dict()
+    expected = open_model(str(tmp_path)).parameters
+    (tmp_path / "model.safetensors").unlink()
+    old = {
+        name.replace("parametrizations.weight.original0", "weight_g").replace(
+            "parametrizations.weight.original1", "weight_v"
+        ): tensor
+        for name, tensor in tensors.items()
+    }
+    assert old.keys() != tensors.keys()
+    for spelling in (tensors, old):
+        torch.save(spelling, tmp_path / "pytorch_model.bin")
+        jax.tree.map(np.testing.assert_array_equal, open_model(str(tmp_path)).parameters, expected)
+
+
+def test_missing_unused_and_misshapen_tensors_are_named(tmp_path, caplog):
+    save_random(tmp_path)
+    path, name = tmp_path / "model.safetensors", "wav2vec2.encoder.layers.1.attention.k_proj.bias"
+    tensors = read_tensors(path)
+    write_tensors(path, tensors | {"extra.weight": np.zeros(1, np.float32)})
+    open_model(str(tmp_path))
+    assert "does not use: extra.weight" in caplog.text
+    write_tensors(path, tensors | {"lm_head.bias": np.zeros(3, np.float32)})
+    with pytest.raises(InputError, match=r"head.bias is \(3,\)"):
+        open_model(str(tmp_path))
+    write_tensors(path, tensors | {name: np.zeros(3, np.float32)})
+    with pytest.raises(InputError, match="do not fit"):
+        open_model(str(tmp_path))
+    del tensors[name]
+    write_tensors(path, tensors)
+    with pytest.raises(InputError, match=r"lack encoder\.layers\.1\.attention\.k_proj\.bias"):
+        open_model(str(tmp_path))
+
+
+def start_from(folder, texts, kind):
+    config = Config(init=str(folder))
+    start = find_start(config)
+    tokenizer = choose_tokenizer(TokenizerConfig(kind), start, texts)
+    structure = Bundle(start.family, start.model_config, tokenizer, {}).structure()
+    return tokenizer, inherited_parameters(structure, start.pretrained, tokenizer, config)
+
+
+def test_a_new_vocabulary_keeps_the_rows_of_known_tokens_and_of_the_blank(tmp_path, caplog):
+    caplog.set_level("INFO", "jaxspeech")
+    old = save_random(tmp_path).lm_head.weight.detach().numpy()
+    tokenizer, parameters = start_from(tmp_path, ["ca éb"], "characters")
+    assert tokenizer.tokens == ("<pad>", "|", "a", "b", "c", "é")
+    np.testing.assert_array_equal(parameters["head.kernel"].T[:5], old[[5, 2, 0, 1, 3]])
+    assert not np.isin(parameters["head.kernel"][:, 5], old).any()
+    assert "1 get new ones: é" in caplog.text
+
+
+def test_an_encoder_without_a_head_can_be_fine_tuned_but_not_used(tmp_path):
+    save_random(tmp_path, transformers.Wav2Vec2ForPreTraining)
+    with pytest.raises(InputError, match="no CTC head"):
+        jaxspeech.load(tmp_path)
+    tokenizer, parameters = start_from(tmp_path, ["xyz"], "auto")
+    assert parameters["head.kernel"].shape == (16, len(tokenizer)) == (16, 5)
+
+
+@pytest.fixture(scope="module")
+def recordings(speech):
+    return read_manifest(speech / "an4/test.jsonl").utterances
+
+
+def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch(speech, recordings):
+    paths = [recordings[2].audio, recordings[40].audio, speech / "fsdd/audio/george/0_george_1.flac"]
+    clips = [read_audio(path, 16000) for path in paths]
+    oracle, tokenizer = (
+        transformers.Wav2Vec2ForCTC.from_pretrained(RELEASED),
+        transformers.AutoTokenizer.from_pretrained(RELEASED),
+    )
+    with torch.inference_mode():
+        expected = [oracle(standardized(clip)).logits[0] for clip in clips]
+    recognizer = jaxspeech.load(RELEASED, "f32")
+    logits = jax.jit(recognizer.apply)(recognizer.parameters, Padded.from_rows(clips))
+    for row, alone in enumerate(expected):
+        np.testing.assert_allclose(logits.values[row, : logits.lengths[row]], alone, rtol=0, atol=1e-3)
+    assert [result.text for result in recognizer.transcribe(paths)] == [
+        tokenizer.decode(row.argmax(-1)) for row in expected
+    ]
+
+
+def test_thirty_seconds_in_a_padded_batch_are_finite_and_near_float32_in_half_precision(recordings):
+    joined = np.concatenate([read_audio(row.audio, 16000) for row in recordings[:16]])
+    audio = Padded.from_rows([joined[:480_000], joined[:70_000]])
+    assert audio.lengths[0] == 480_000
+    best = {}
+    for precision in ("f32", "bf16", "f16"):
+        recognizer = jaxspeech.load(RELEASED, precision)
+        logits = jax.jit(recognizer.apply)(recognizer.parameters, audio)
+        assert logits.lengths.tolist() == [1499, 218]
+        assert np.isfinite(logits.values).all()
+        best[precision] = logits.values.argmax(axis=-1)[logits.mask]
+    assert (best["bf16"] == best["f32"]).mean() > 0.99
+    assert (best["f16"] == best["f32"]).mean() > 0.995

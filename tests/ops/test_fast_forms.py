@@ -1,0 +1,115 @@
+"""Each speed trick against the plain form that it stands for, gradients included."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxspeech import Padded
+from jaxspeech.core.policy import FLOAT32
+from jaxspeech.ops.activation import gelu
+from jaxspeech.ops.attention import attend, by_key_position
+from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution
+from jaxspeech.ops.product import product
+from jaxspeech.ops.windows import map_spans, windows
+
+
+def assert_same(fast, plain, *shapes):
+    generator = np.random.default_rng(0)
+    arguments = [generator.standard_normal(shape, np.float32) for shape in shapes]
+    cotangent = generator.standard_normal(jax.eval_shape(plain, *arguments).shape, np.float32)
+
+    def both_passes(function):
+        value, backward = jax.vjp(function, *arguments)
+        return value, *backward(cotangent)
+
+    for found, expected in zip(*jax.jit(lambda: (both_passes(fast), both_passes(plain)))(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def whole(values):
+    return Padded(values, jnp.full(len(values), values.shape[1]))
+
+
+def native(values, kernel, groups):
+    edges = [(len(kernel) // 2, (len(kernel) - 1) // 2)]
+    return jax.lax.conv_general_dilated(
+        values, kernel, (1,), edges, dimension_numbers=("NWC", "WIO", "NWC"), feature_group_count=groups
+    )
+
+
+@pytest.mark.parametrize(("taps", "time"), [(5, 19), (16, 3)])
+def test_grouped_convolution(taps, time):
+    assert_same(
+        lambda values, kernel: grouped_convolution(whole(values), kernel, FLOAT32).values,
+        lambda values, kernel: native(values, kernel.transpose(1, 2, 0, 3).reshape(taps, 3, 6), 2),
+        (2, time, 6),
+        (2, taps, 3, 3),
+    )
+
+
+@pytest.mark.parametrize("taps", [4, 7])
+def test_depthwise_convolution(taps):
+    assert_same(
+        lambda values, kernel: depthwise_convolution(whole(values), kernel).values,
+        lambda values, kernel: native(values, kernel[:, None], 3),
+        (2, 9, 3),
+        (taps, 3),
+    )
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (2, 2), (10, 4), (2, 5)])
+def test_windows_whole_and_in_spans(size, stride):
+    def plain(values):
+        return values[:, np.arange(0, 47 - size + 1, stride)[:, None] + np.arange(size)]
+
+    assert_same(
+        lambda values: map_spans(lambda span: windows(span, size, stride), values, size, stride, 25),
+        plain,
+        (2, 47, 3),
+    )
+
+
+def test_product():
+    equation = "bhqd,hrd->bhqr"
+    assert_same(
+        lambda a, b: product(equation, a, b, FLOAT32),
+        lambda a, b: jnp.einsum(equation, a, b),
+        (2, 3, 4, 5),
+        (3, 6, 5),
+    )
+
+
+def test_gelu():
+    assert_same(
+        lambda values: gelu(3 * values), lambda values: jax.nn.gelu(3 * values, approximate=False), (200,)
+    )
+
+
+@pytest.mark.parametrize("time", [1, 5])
+def test_relative_shift(time):
+    query, key = np.indices((time, time))
+    assert_same(
+        by_key_position, lambda scores: scores[:, :, query, time - 1 - (query - key)], (2, 1, time, 2 * time)
+    )
+
+
+def test_attention():
+    mask = jnp.arange(5) < jnp.array([[5], [2]])
+
+    def plain(scores, values):
+        return jax.nn.softmax(scores, where=mask[:, None, None]) @ values
+
+    assert_same(
+        lambda scores, values: attend(scores, values, mask, FLOAT32), plain, (2, 2, 5, 5), (2, 2, 5, 3)
+    )
+
+
+def test_attention_to_nothing_is_zero_with_zero_gradients():
+    nothing = jnp.zeros((1, 4), bool)
+    assert_same(
+        lambda scores, values: attend(scores, values, nothing, FLOAT32),
+        lambda _, values: 0 * values,
+        (1, 2, 4, 4),
+        (1, 2, 4, 3),
+    )

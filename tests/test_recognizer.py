@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+
+import jaxspeech
+from jaxspeech import InputError
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.zoo import FAMILIES, Bundle
+
+
+@pytest.fixture(scope="module")
+def bundle():
+    family = FAMILIES["wav2vec2"]
+    empty = Bundle(family, family.examples[0], CharacterTokenizer.build(["a b"], Normalizer()), {})
+    return replace(empty, parameters=empty.structure().initialize(0))
+
+
+@pytest.fixture(scope="module")
+def recognizer(bundle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    bundle.save(folder / "first")
+    return jaxspeech.load((folder / "first").rename(folder / "moved"))
+
+
+def noise(samples, seed=0):
+    return 0.1 * np.random.default_rng(seed).standard_normal(samples, np.float32)
+
+
+def test_results_keep_their_order_and_ignore_their_neighbours(recognizer, tmp_path):
+    clips = [noise(size, size) for size in (9000, 30_000, 100, 15_000)]
+    soundfile.write(tmp_path / "clip.wav", clips[0], 16000, "FLOAT")
+    together = [
+        result.text
+        for result in recognizer.transcribe([tmp_path / "clip.wav", *clips[1:]], sample_rate=16000)
+    ]
+    assert together == [recognizer.transcribe([clip], sample_rate=16000)[0].text for clip in clips]
+    assert together[2] == ""
+    assert len(set(together)) == 4
+
+
+def test_word_times_of_a_long_recording_stay_ordered_and_inside_it(recognizer):
+    words = recognizer.transcribe([noise(61 * 8000)], sample_rate=8000)[0].words
+    times = [time for word in words for time in (word.start, word.end)]
+    assert times == sorted(times)
+    assert 0 <= times[0] < 5
+    assert 56 < times[-1] <= 61
+    assert all(0 < word.confidence <= 1 for word in words)
+
+
+def test_an_array_needs_its_rate_and_a_list(recognizer):
+    with pytest.raises(InputError, match="sample_rate="):
+        recognizer.transcribe([noise(500)])
+    with pytest.raises(InputError, match="takes a list"):
+        recognizer.transcribe("clip.wav")
+
+
+def test_overflow_is_an_error_that_names_the_precision_and_never_text(bundle, tmp_path):
+    huge = bundle.parameters | {"feature_norm.scale": bundle.parameters["feature_norm.scale"] * 1e6}
+    replace(bundle, parameters=huge).save(tmp_path / "model")
+    with pytest.raises(InputError, match="not finite in f16"):
+        jaxspeech.load(tmp_path / "model", "f16").transcribe([noise(9000)], sample_rate=16000)
+
+
+def test_a_newer_format_is_refused(bundle, tmp_path):
+    bundle.save(tmp_path / "model")
+    path = tmp_path / "model/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match="upgrade jaxspeech"):
+        jaxspeech.load(tmp_path / "model")
+
+
+def test_importing_the_public_names_starts_no_backend_and_needs_no_pytorch():
+    program = (
+        "import sys, jaxspeech.cli; assert 'jax' not in sys.modules\n"
+        "from jaxspeech import *; import jaxspeech.testing, jaxspeech.train.loop\n"
+        "import jax._src.xla_bridge as bridge\n"
+        "print(bridge.backends_are_initialized(), 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "False"]
