@@ -30,7 +30,7 @@ class Worker:
         self.name = name
         command = [python, "-m", "benchmarks.worker", name, json.dumps(asdict(work))]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.version = self._reply()["version"]
+        self.described = self._reply()
         self.runs: list[dict[str, Any]] = []
 
     def run(self) -> np.ndarray:
@@ -45,7 +45,7 @@ class Worker:
         first, *times = (run["seconds"] for run in self.runs)
         peak = self.runs[-1]["peak_bytes"]
         return {
-            "version": self.version,
+            **self.described,
             "seconds": statistics.median(times),
             "times": times,
             "first_seconds": first,
@@ -60,6 +60,8 @@ class Worker:
 
 def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
     ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
+    if len(devices := {side.described["device"] for side in (ours, peer)}) > 1:
+        raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
     found, expected = ours.run(), peer.run()
     difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
     if not difference <= _TOLERANCES[work.task, work.precision]:

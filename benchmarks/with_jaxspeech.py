@@ -17,12 +17,12 @@ from jaxspeech.zoo import open_model
 
 
 def prepare(work: Workload) -> Side:
-    version = f"jax {jax.__version__} on {jax.default_backend()}"
+    described = (f"jax {jax.__version__}", jax.default_backend(), _accelerator_peak_bytes)
     audio = jaxspeech.Padded.from_rows(list(work.audio()))
     if work.task == "forward":
         recognizer = jaxspeech.load(MODEL, work.precision)
         forward = jax.jit(recognizer.apply)
-        return Side(version, lambda: np.asarray(forward(recognizer.parameters, audio).values))
+        return Side(*described, lambda: np.asarray(forward(recognizer.parameters, audio).values))
     bundle = open_model(MODEL)
     bundle = replace(bundle, config=replace(bundle.config, layer_drop=0.0, time_mask_share=0.0))
     optimizer = OptimizerConfig(LEARNING_RATE, "constant", warmup_steps=0, clip_norm=CLIP_NORM)
@@ -36,8 +36,12 @@ def prepare(work: Workload) -> Side:
     )
     batch = jaxspeech.Batch(audio, jaxspeech.Padded.from_rows(list(work.labels())), jnp.arange(work.rows))
     return Side(
-        version, lambda: np.asarray(jax.block_until_ready((trainer.step(batch), trainer.state))[0]["loss"])
+        *described, lambda: np.asarray(jax.block_until_ready((trainer.step(batch), trainer.state))[0]["loss"])
     )
+
+
+def _accelerator_peak_bytes() -> int:
+    return int(jax.local_devices()[0].memory_stats()["peak_bytes_in_use"])
 
 
 def product_rate(precision: str, size: int = 2048) -> float:

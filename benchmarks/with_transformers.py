@@ -11,7 +11,8 @@ def prepare(work: Workload) -> Side:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device, half = "cuda" if torch.cuda.is_available() else "cpu", work.precision == "bf16"
-    version = f"transformers {transformers.__version__}, torch {torch.__version__} on {device}"
+    version = f"transformers {transformers.__version__}, torch {torch.__version__}"
+    described = (version, device.replace("cuda", "gpu"), torch.cuda.max_memory_allocated)
     model = transformers.Wav2Vec2ForCTC.from_pretrained(
         MODEL, layerdrop=0.0, mask_time_prob=0.0, ctc_loss_reduction="sum", attn_implementation="sdpa"
     ).to(device)
@@ -26,7 +27,7 @@ def prepare(work: Workload) -> Side:
 
     if work.task == "forward":
         model.to(torch.bfloat16 if half else torch.float32).eval()
-        return Side(version, forward)
+        return Side(*described, forward)
     model.train().freeze_feature_encoder()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, LEARNING_RATE, betas=(0.9, 0.98), fused=True)
@@ -40,4 +41,4 @@ def prepare(work: Workload) -> Side:
         optimizer.zero_grad()
         return np.asarray(loss.detach().cpu())
 
-    return Side(version, step)
+    return Side(*described, step)

@@ -49,4 +49,6 @@ class Side:
     """`run` returns when the work is done, with the logits or the loss."""
 
     version: str
+    device: str
+    accelerator_peak_bytes: Callable[[], int]
     run: Callable[[], np.ndarray]

@@ -1,10 +1,11 @@
 # A small Conformer from scratch, sized for AN4 on two cores; needs data.train
 data:
-  batch_seconds: 32
+  batch_seconds: 20
   buckets: 6
-  speeds: [0.9, 1.0, 1.1]
+  speeds: [0.88, 0.94, 1.0, 1.06, 1.12]
 tokenizer:
   kind: sentencepiece
+  algorithm: bpe
   size: 256
 model:
   family: conformer
@@ -22,6 +23,7 @@ optimizer:
   learning_rate: 2e-3
   weight_decay: 0.1
 train:
-  epochs: 30
-  log_every: 200
-  validate_every: 500
+  epochs: 80
+  log_every: 500
+  validate_every: 2000
+  save_every: 2000

@@ -5,17 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxspeech.core.errors import InputError
-    from jaxspeech.core.keys import Keys
+    from jaxspeech.core.keys import Keys, fold
     from jaxspeech.core.model import Batch, Emissions, Losses, Model
     from jaxspeech.core.padded import Padded
+    from jaxspeech.core.policy import always_float32
     from jaxspeech.core.term import Term
+    from jaxspeech.models.ctc import CtcModel
+    from jaxspeech.nn.layers import Linear
+    from jaxspeech.ops.dropout import dropout
     from jaxspeech.recognizer import Recognizer, Transcript, Word, load
 
 __all__ = [
     "Batch",
+    "CtcModel",
     "Emissions",
     "InputError",
     "Keys",
+    "Linear",
     "Losses",
     "Model",
     "Padded",
@@ -23,15 +29,22 @@ __all__ = [
     "Term",
     "Transcript",
     "Word",
+    "always_float32",
+    "dropout",
+    "fold",
     "load",
 ]
 
 _HOMES = {
     "core.errors": ("InputError",),
-    "core.keys": ("Keys",),
+    "core.keys": ("Keys", "fold"),
     "core.model": ("Batch", "Emissions", "Losses", "Model"),
     "core.padded": ("Padded",),
+    "core.policy": ("always_float32",),
     "core.term": ("Term",),
+    "models.ctc": ("CtcModel",),
+    "nn.layers": ("Linear",),
+    "ops.dropout": ("dropout",),
     "recognizer": ("Recognizer", "Transcript", "Word", "load"),
 }
 

@@ -30,3 +30,11 @@ def evaluate(recognizer: Recognizer, utterances: Sequence[Utterance], normalizer
             references.append(normalizer(utterance.text))
             hypotheses.append(normalizer(result.text))
     return Evaluation(score(references, hypotheses), references, hypotheses, problems)
+
+
+def describe_score(result: Score, unscored: int) -> str:
+    left_out = f"; {unscored} bad rows were not scored" if unscored else ""
+    return (
+        f"WER {result.wer:.2f}%, CER {result.cer:.2f}% "
+        f"on {result.utterances} utterances, {result.words} words{left_out}"
+    )

@@ -52,8 +52,12 @@ class Recognizer:
 
     def __init__(self, bundle: Bundle, precision: Precision) -> None:
         self._structure = structure = bundle.structure(precision)
+
+        def decode(parameters: Parameters, audio: Padded) -> Emissions:
+            return structure.bind(parameters).decode(audio)
+
         self._tokenizer = bundle.tokenizer
-        self._decode = jax.jit(lambda parameters, audio: structure.bind(parameters).decode(audio))
+        self._decode = jax.jit(decode)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
@@ -102,6 +106,8 @@ class Recognizer:
             return name, as_waveform(np.asarray(source), sample_rate, self.sample_rate)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
+        except ValueError as error:
+            raise InputError(f"{name} is neither a path nor an array of samples") from error
 
     def _transcribe_group(
         self, group: list[tuple[str, np.ndarray] | InputError]

@@ -25,6 +25,8 @@ CHECKS = ("padding", "batch_neighbours", "empty_rows", "counts", "product_dtypes
 _SECONDS = (0.61, 0.33, 0.47)
 _LABELS = (4, 1, 3)
 _ROUNDING = 1e-4
+# A GPU may add in another order each time it runs the same program.
+_REPEATED = 1e-6
 _HALF_TOLERANCE = {"bf16": 0.1, "f16": 0.02}
 
 
@@ -69,7 +71,7 @@ class Contract:
         clean = self._batch([0, 1, 2])
         audio, labels = clean.audio.filled(np.nan), clean.labels.filled(10**6)
         poisoned = Batch(clean.audio.with_values(audio), clean.labels.with_values(labels), clean.utterances)
-        _compare("padding", self._run(self._parameters, poisoned), self._reference, 0.0)
+        _compare("padding", self._run(self._parameters, poisoned), self._reference, _REPEATED)
 
     def batch_neighbours(self) -> None:
         """A row equals its utterance alone and unpadded, and the rows' losses and gradients add up."""

@@ -60,6 +60,13 @@ def test_an_array_needs_its_rate_and_a_list(recognizer):
         recognizer.transcribe("clip.wav")
 
 
+def test_an_array_on_the_wrong_scale_or_in_kilohertz_is_refused(recognizer):
+    with pytest.raises(InputError, match=r"audio\[0\]: .* scale floats"):
+        recognizer.transcribe([32768 * noise(500)], sample_rate=16000)
+    with pytest.raises(InputError, match="in hertz"):
+        recognizer.transcribe([noise(500)], sample_rate=16)
+
+
 def test_overflow_is_an_error_that_names_the_precision_and_never_text(bundle, tmp_path):
     huge = bundle.parameters | {"feature_norm.scale": bundle.parameters["feature_norm.scale"] * 1e6}
     replace(bundle, parameters=huge).save(tmp_path / "model")

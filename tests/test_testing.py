@@ -5,11 +5,7 @@ import jax.numpy as jnp
 import pytest
 from flax import nnx
 
-from jaxspeech import Losses, Padded, Term
-from jaxspeech.core.keys import fold
-from jaxspeech.models.ctc import CtcModel
-from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.dropout import dropout
+from jaxspeech import CtcModel, Linear, Losses, Padded, Term, dropout, fold
 from jaxspeech.ops.windows import window_counts, windows
 from jaxspeech.testing import Contract, ContractError, check_model
 
@@ -43,7 +39,7 @@ class Sound(CtcModel):
 
 class MultipliesByMask(Sound):
     def clean(self, audio):
-        return audio.values * audio.mask
+        return audio.values * jnp.clip(audio.lengths[:, None] - jnp.arange(audio.values.shape[1]), 0, 1)
 
 
 class MasksTooLateForTheGradient(Sound):

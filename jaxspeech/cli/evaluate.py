@@ -20,7 +20,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.core.policy import Precision
     from jaxspeech.data.corpus import describe_unknown
     from jaxspeech.data.manifest import read_manifest
-    from jaxspeech.evaluation import evaluate
+    from jaxspeech.evaluation import describe_score, evaluate
     from jaxspeech.recognizer import Recognizer
     from jaxspeech.zoo import open_model
 
@@ -44,9 +44,5 @@ def run(options: Namespace) -> int:
         result = {"wer": score.wer, "cer": score.cer, "utterances": score.utterances, "words": score.words}
         print(json.dumps(result | {"problems": problems}, ensure_ascii=False))
     else:
-        unscored = f"; {len(problems)} bad rows were not scored" if problems else ""
-        print(
-            f"WER {score.wer:.2f}%, CER {score.cer:.2f}% "
-            f"on {score.utterances} utterances, {score.words} words{unscored}"
-        )
+        print(describe_score(score, len(problems)))
     return int(bool(problems))

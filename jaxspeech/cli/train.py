@@ -36,17 +36,19 @@ def run(options: Namespace) -> int:
 
 
 def _summarize(prepared: "Run", evaluation: "Evaluation | None") -> None:
+    from jaxspeech.evaluation import describe_score
     from jaxspeech.train.config import SYNTHETIC_DIGITS
 
     data = prepared.config.data
     synthetic = data.train == SYNTHETIC_DIGITS
     if evaluation:
-        score, kind = evaluation.score, "synthetic " if synthetic and data.valid is None else ""
-        print(f"WER {score.wer:.2f}%, CER {score.cer:.2f}% on {score.utterances} held-out {kind}utterances")
+        kind = "synthetic " if synthetic and data.valid is None else ""
+        unscored = len(evaluation.problems) + prepared.dataset.bad_valid_rows
+        print(f"Held-out {kind}speech: {describe_score(evaluation.score, unscored)}")
         for reference, hypothesis in zip(evaluation.references[:_SHOWN], evaluation.hypotheses, strict=False):
             print(f"  said:  {reference}\n  heard: {hypothesis}")
     model = shlex.quote(str(prepared.folder.model))
-    clip = (prepared.valid or [prepared.examples[0].utterance])[0].audio
+    clip = (prepared.dataset.valid or prepared.dataset.train)[0].audio
     print(
         f"The model is in {model}. Try next:\n  jaxspeech transcribe {shlex.quote(str(clip))} --model {model}"
     )

@@ -60,6 +60,8 @@ class Padded:
     @classmethod
     def from_rows(cls, rows: Sequence[np.ndarray], width: int | None = None) -> Self:
         """Zero-padded on the host; the arrays move to a device when a jitted function takes them."""
+        if len(dtypes := {row.dtype.name for row in rows}) != 1:
+            raise TypeError(f"`rows` must be arrays of one dtype, not {sorted(dtypes)}")
         lengths: Any = np.array([len(row) for row in rows], np.int32)
         shape = (len(rows), lengths.max() if width is None else width, *rows[0].shape[1:])
         values: Any = np.zeros(shape, rows[0].dtype)

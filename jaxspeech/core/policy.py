@@ -38,7 +38,7 @@ class Precision:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Reads `bf16`, `auto`, jmp's `params=f32,compute=f16` or `f16,encoder.blocks.attention:f32`."""
+        """Reads `bf16`, `auto`, jmp's `params=f32,compute=f16` or `f16,blocks.attention:f32`."""
         parts = [part.strip() for part in text.split(",")]
         default = _policy(",".join(part for part in parts if ":" not in part))
         overrides = [part.split(":", 1) for part in parts if ":" in part]
@@ -78,7 +78,9 @@ def _policy(text: str) -> jmp.Policy:
     if "half" in name:
         raise InputError(f"precision {text!r}: `half` differs between devices; write f16 or bf16")
     try:
-        policy = jmp.get_policy(name if "=" in name else f"params=float32,compute={name},output=float32")
+        policy = jmp.get_policy(
+            "params=float32,output=float32," + (name if "=" in name else f"compute={name}")
+        )
         _name(policy)
     except (ValueError, TypeError, KeyError, StopIteration) as error:
         raise InputError(f"unknown precision {text!r}: use auto, f32, bf16, f16 or a jmp policy") from error

@@ -18,6 +18,9 @@ from jaxspeech.data.containers import find_sample_chunk, mp3_states_its_length
 from jaxspeech.text.quoting import quote
 
 _MOST_CHANNELS = 8
+# Room for standardised audio, but not for 16-bit values stored as floats.
+_LARGEST_PEAK = 100
+_LOWEST_RATE = 1000
 _UNKNOWN_LENGTH = 2**63 - 1
 _UNRECOGNISED_FORMAT = 1
 _MP3_SLACK_SECONDS = 0.2
@@ -75,6 +78,10 @@ def as_waveform(samples: np.ndarray, source_rate: int, target_rate: int) -> np.n
     samples = _to_float(_time_first(samples))
     if not np.isfinite(samples).all():
         raise InputError("the audio array holds NaN or infinite samples")
+    if (peak := abs(samples).max()) > _LARGEST_PEAK:
+        raise InputError(f"the audio array peaks at {peak:.0f}; scale floats to lie from -1 to 1")
+    if isinstance(source_rate, numbers.Real) and source_rate < _LOWEST_RATE:
+        raise InputError(f"a sample rate of {source_rate} is too low for speech; give it in hertz")
     return resample(_mix(samples), source_rate, target_rate)
 
 

@@ -15,23 +15,23 @@ from jaxspeech.text.tokenizer import Tokenizer
 _MOST_HELD_OUT = 2000
 
 
-def hold_out(utterances: Sequence[Utterance], share: float) -> tuple[list[Utterance], list[Utterance], str]:
-    """Training and validation utterances, and a description. The run's seed does not move the split.
+def hold_out(utterances: Sequence[Utterance], share: float) -> tuple[list[Utterance], list[Utterance]]:
+    """Training and validation utterances. The run's seed does not move the split.
 
     Whole speakers are held out where there are enough for one to fit within the share.
     """
     speakers = {utterance.speaker for utterance in utterances}
     by_speaker = None not in speakers and len(speakers) * share >= 1
-    groups = [str(utterance.speaker) if by_speaker else utterance.id for utterance in utterances]
+    groups = [str(row.speaker) if by_speaker else f"{row.audio.name} {row.text}" for row in utterances]
     sizes, wanted = Counter(groups), min(int(share * len(utterances)), _MOST_HELD_OUT)
     held: set[str] = set()
-    for group in sorted(sizes, key=lambda name: (zlib.crc32(name.encode()), name)):
+    for group in sorted(sizes, key=lambda name: (zlib.crc32(name.encode(errors="replace")), name)):
         if wanted > 0 and sizes[group] <= 2 * wanted and len(held) + 1 < len(sizes):
             held.add(group)
             wanted -= sizes[group]
     train = [utterance for utterance, group in zip(utterances, groups, strict=True) if group not in held]
     valid = [utterance for utterance, group in zip(utterances, groups, strict=True) if group in held]
-    return train, valid, f"{len(valid)} utterances" + (f" of {len(held)} speakers" if by_speaker else "")
+    return train, valid
 
 
 def encode_examples(

@@ -21,11 +21,15 @@ class Imported:
 
 @dataclass(frozen=True)
 class Family:
-    """`model` takes a config, the vocabulary's size and the blank. The contract tests run on `examples`."""
+    """`model` takes a config, the vocabulary's size and the blank. The contract tests run on `examples`.
+
+    `adjustable` has patterns for the settings that may change under trained weights.
+    """
 
     name: str
     summary: str
     config: type[Any]
     model: Callable[[Any, int, int], Model]
     examples: tuple[Any, ...]
+    adjustable: tuple[str, ...] = ()
     import_folder: Callable[[Path], Imported | None] = lambda folder: None

@@ -1,4 +1,4 @@
-"""Convolutions over time, in the forms whose gradients XLA computes quickly."""
+"""Convolutions over time, native on accelerators. On a CPU, XLA's own have very slow gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,8 @@ import jmp
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
-from jaxspeech.ops.product import linear
+from jaxspeech.core.policy import FLOAT32, always_float32
+from jaxspeech.ops.product import linear, product_precision
 from jaxspeech.ops.windows import resized, windows
 
 _BLOCK = 8
@@ -18,7 +19,25 @@ def _centred(inputs: Padded, taps: int) -> Float32[Array, "batch padded channel"
 
 def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"]) -> Padded:
     """Keeps the length. Float32 under every policy: it is no matrix product, and costs little."""
-    return inputs.with_values(_shifted_sum(_centred(inputs, len(kernel)), kernel))
+    padded = _centred(inputs, len(kernel))
+    if jax.default_backend() == "cpu":
+        return inputs.with_values(_shifted_sum(padded, kernel))
+    with always_float32():
+        return inputs.with_values(_native(padded, kernel[:, None], FLOAT32))
+
+
+def _native(padded: Array, kernel: Float32[Array, "taps input output"], policy: jmp.Policy) -> Array:
+    padded, kernel = policy.cast_to_compute((padded, kernel))
+    outputs = jax.lax.conv_general_dilated(
+        padded,
+        kernel,
+        window_strides=(1,),
+        padding="VALID",
+        dimension_numbers=("NWC", "WIO", "NWC"),
+        feature_group_count=padded.shape[-1] // kernel.shape[1],
+        precision=product_precision(policy),
+    )
+    return outputs.astype(jnp.float32)
 
 
 @jax.custom_vjp
@@ -49,10 +68,12 @@ def grouped_convolution(
 ) -> Padded:
     """Keeps the length; an even kernel reaches one frame further back than forward.
 
-    Each group is one product that yields a block of frames at a time, from a banded copy of its
-    kernel. XLA's own grouped convolution has a gradient that is many times slower on a CPU.
+    On a CPU, each group is one product that yields a block of frames from a banded copy of its kernel.
     """
     groups, taps, width, _ = kernel.shape
+    if jax.default_backend() != "cpu":
+        joined = jnp.moveaxis(kernel, 0, 2).reshape(taps, width, -1)
+        return inputs.with_values(_native(_centred(inputs, taps), joined, policy))
     batch, time, _ = inputs.values.shape
     blocks = -(-time // _BLOCK)
     padded = resized(_centred(inputs, taps), blocks * _BLOCK + taps - 1)

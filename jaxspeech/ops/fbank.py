@@ -44,7 +44,8 @@ class Fbank:
         """From samples in [-1, 1] to (batch, frame, bin)."""
         frames = windows(audio.filled().astype(jnp.float32) * _INT16_RANGE, self.size, self.hop)
         frames -= frames.mean(axis=-1, keepdims=True)
-        frames -= _PREEMPHASIS * jnp.concatenate([frames[..., :1], frames[..., :-1]], axis=-1)
+        previous = jnp.pad(frames[..., :-1], ((0, 0), (0, 0), (1, 0)))
+        frames -= _PREEMPHASIS * jnp.where(jnp.arange(self.size) == 0, frames, previous)
         points = 1 << (self.size - 1).bit_length()
         spectrum = jnp.fft.rfft(frames * self._taper(), points)
         with always_float32():

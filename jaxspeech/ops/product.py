@@ -21,9 +21,13 @@ def linear(
     return outputs.reshape(*inputs.shape[:-1], kernel.shape[-1])
 
 
+def product_precision(policy: jmp.Policy) -> jax.lax.Precision | None:
+    """Unless told otherwise, accelerators round float32 operands to bfloat16 or TF32."""
+    return jax.lax.Precision.HIGHEST if policy.compute_dtype == jnp.float32 else None
+
+
 def _einsum(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
-    # By default, accelerators round float32 operands to bfloat16 or TF32.
-    precision = jax.lax.Precision.HIGHEST if policy.compute_dtype == jnp.float32 else None
+    precision = product_precision(policy)
     left, right = policy.cast_to_compute((left, right))
     return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32)
 

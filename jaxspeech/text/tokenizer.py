@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import read_json
+from jaxspeech.core.files import check_version, read_json
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
@@ -17,11 +17,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     """What `Tokenizer.save` wrote there."""
     path = folder / VOCABULARY_FILE
     saved = read_json(path)
-    version = saved.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format version {version} is newer than {FORMAT_VERSION}; upgrade jaxspeech"
-        )
+    check_version(path, saved, FORMAT_VERSION)
     try:
         return _restore(saved, folder)
     except KeyError as error:
@@ -31,8 +27,6 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
-    if saved["format_version"] != FORMAT_VERSION:
-        raise InputError(f"unknown format version {saved['format_version']!r}")
     tokens, blank, normalizer = _tuple(saved, "tokens"), saved["blank"], Normalizer(**saved["normalizer"])
     if saved["kind"] == CharacterTokenizer.kind:
         if not isinstance(saved["delimiter"], str):

@@ -13,8 +13,9 @@ from jaxspeech.train.trainer import Trainer
 _KEPT = 2
 
 
-def has_checkpoint(folder: Path) -> bool:
-    return folder.is_dir() and any(path.name.isdigit() for path in folder.iterdir())
+def saved_steps(folder: Path) -> int:
+    """The step of the latest complete checkpoint, or zero."""
+    return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=0)
 
 
 class Checkpoints:

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from jaxspeech.core.settings import NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate, Share
+from jaxspeech.text.normalizer import Case, Form, Punctuation
 
 SYNTHETIC_DIGITS = "synthetic-digits"
+
+# A list of one may be written without brackets, and an empty one as nothing.
+_LIST = BeforeValidator(lambda value: () if value is None else (value,) if isinstance(value, str) else value)
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class DataConfig:
     valid_share: Rate = 0.05
     batch_seconds: PositiveFloat = 60.0
     buckets: Positive = 8
-    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (1.0,)
+    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1), _LIST] = (1.0,)
     max_seconds: PositiveFloat = 40.0
     max_bad_share: Share = 0.01
     workers: Positive = 2
@@ -28,9 +32,9 @@ class TokenizerConfig:
     kind: Literal["auto", "characters", "sentencepiece"] = "auto"
     size: Positive = 256
     algorithm: Literal["unigram", "bpe"] = "unigram"
-    form: Literal["auto", "NFC", "NFKC", "none"] = "auto"
-    case: Literal["auto", "keep", "lower", "upper"] = "auto"
-    punctuation: Literal["auto", "keep", "remove"] = "auto"
+    form: Literal["auto", Form] = "auto"
+    case: Literal["auto", Case] = "auto"
+    punctuation: Literal["auto", Punctuation] = "auto"
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class LoopConfig:
     steps: Positive | None = None
     epochs: Positive = 10
     accumulate: Positive = 1
-    freeze: tuple[str, ...] = ()
+    freeze: Annotated[tuple[str, ...], _LIST] = ()
     log_every: Positive = 50
     validate_every: Positive = 1000
     save_every: Positive = 1000

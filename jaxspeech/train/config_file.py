@@ -5,7 +5,7 @@ Values stay text until the key's type is known, so `1e-4` is a number and `no` c
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from jaxspeech.train.config import Config
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _DEEPEST = 8
+# Left empty, perhaps with its keys commented out, a section keeps its defaults.
+_SECTIONS = {name for name, value in asdict(Config()).items() if isinstance(value, dict)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> Written:
         place = f"{path}:{node.start_mark.line + 1}"
         if key in written.values:
             raise InputError(f"{place}: {key} is set twice (first at {written.places[key]})")
-        written.values[key], written.places[key] = _value(node, place), place
+        if (value := _value(node, place)) is not None or key not in _SECTIONS:
+            written.values[key], written.places[key] = value, place
     written.values.setdefault("output", f"runs/{path.stem}")
     for override in overrides:
         _override(written, override)

@@ -4,18 +4,19 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import check_version, read_json, write_atomic, write_json
-from jaxspeech.core.settings import dump_settings, parse_settings
+from jaxspeech.core.settings import dump_settings
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
-from jaxspeech.train.checkpoints import has_checkpoint
+from jaxspeech.train.checkpoints import saved_steps
 from jaxspeech.train.config import Config
 from jaxspeech.train.config_file import flattened, read_config
-from jaxspeech.zoo import find_family
+from jaxspeech.train.start import find_start
 
 _log = logging.getLogger(__name__)
 
@@ -34,34 +35,41 @@ _FREE_KEYS = {
     "train.max_skipped",
 }
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
+_ELSEWHERE = "choose another output=FOLDER"
 _OURS = ("config.yaml", "metrics.jsonl", "checkpoints", "model", "tokenizer")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.checkpoints, self.model, self.metrics = (
-            path / "checkpoints",
-            path / "model",
-            path / "metrics.jsonl",
-        )
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.metrics = path / "metrics.jsonl"
         self._record, self._config = path / "run.json", path / "config.yaml"
+        self.saved_steps = saved_steps(self.checkpoints)
+        self.resuming = self.saved_steps > 0
         if self._record.exists():
             check_version(self._record, read_json(self._record), FORMAT_VERSION)
         elif taken := [name for name in _OURS if (path / name).exists()]:
-            raise InputError(
-                f"{path}: is not a run folder, but holds {taken[0]}; choose another output=FOLDER"
-            )
-        self.resuming = has_checkpoint(self.checkpoints)
+            raise InputError(f"{path}: is not a run folder, but holds {taken[0]}; {_ELSEWHERE}")
+        if self.model.exists() and not self.resuming:
+            raise InputError(f"{path}: holds a trained model but no checkpoint to resume from; {_ELSEWHERE}")
+
+    def saved_config(self) -> Config | None:
+        return read_config(str(self._config)).config() if self.resuming else None
+
+    def inherited_settings(self) -> dict[str, Any] | None:
+        """Those that `init` had, so that a run resumes without it."""
+        return read_json(self._record).get("inherited") if self.resuming else None
 
     def saved_tokenizer(self) -> Tokenizer | None:
         """A resumed run keeps its vocabulary, whatever a newer SentencePiece would make of the text."""
         return load_tokenizer(self.path / "tokenizer") if self.resuming else None
 
     def check_config(self, config: Config) -> None:
-        if not self.resuming:
+        if (saved := self.saved_config()) is None:
             return
-        before, now = _all_keys(read_config(str(self._config)).config()), _all_keys(config)
+        before, now = _all_keys(saved), _all_keys(config)
         changes = {
             key: f"{key} was {before.get(key)} and is now {value}"
             for key, value in now.items()
@@ -74,25 +82,27 @@ class RunFolder:
 
     def check_data(self, utterances: Sequence[Utterance]) -> None:
         if self.resuming and read_json(self._record).get("data") != _fingerprint(utterances):
-            raise self._refusal(f"the training utterances in {utterances[0].manifest} have changed")
+            raise self._refusal(
+                f"the training utterances in {utterances[0].manifest} have changed, or those held out of them"
+            )
 
-    def begin(self, config: Config, tokenizer: Tokenizer, utterances: Sequence[Utterance]) -> None:
+    def begin(
+        self, config: Config, inherited: dict[str, Any], tokenizer: Tokenizer, utterances: Sequence[Utterance]
+    ) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        write_json(self._record, {"format_version": FORMAT_VERSION, "data": _fingerprint(utterances)})
+        write_json(
+            self._record,
+            {"format_version": FORMAT_VERSION, "data": _fingerprint(utterances), "inherited": inherited},
+        )
         write_atomic(self._config, yaml.safe_dump(dump_settings(config), sort_keys=False, allow_unicode=True))
         tokenizer.save(self.path / "tokenizer")
 
     def _refusal(self, difference: str) -> InputError:
-        return InputError(
-            f"{self.path}: cannot resume, as {difference}; undo that, or choose another output=FOLDER"
-        )
+        return InputError(f"{self.path}: cannot resume, as {difference}; undo that, or {_ELSEWHERE}")
 
 
 def _all_keys(config: Config) -> dict[str, object]:
-    settings = dict(config.model)
-    family = find_family(settings.pop("family", None))
-    model = {"family": family.name, **dump_settings(parse_settings(family.config, settings, "model."))}
-    return flattened(dump_settings(config) | {"model": model})
+    return flattened(dump_settings(config) | {"model": find_start(config, {}).model_section})
 
 
 def _fingerprint(utterances: Sequence[Utterance]) -> str:

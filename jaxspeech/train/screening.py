@@ -30,13 +30,13 @@ class BadRows:
     def __len__(self) -> int:
         return len(self._named)
 
-    def tolerates(self, more: int) -> bool:
-        count = len(self) + more
+    def tolerates(self, problems: Iterable[str]) -> bool:
+        count = len(self) + len(set(problems) - self._named)
         return count <= self._max_share * self._rows and count < self._rows
 
     def add(self, problems: Iterable[str]) -> None:
         new = [problem for problem in problems if problem not in self._named]
-        tolerated = self.tolerates(len(new))
+        tolerated = self.tolerates(new)
         self._named.update(new)
         if tolerated:
             for problem in new:

@@ -12,6 +12,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.core.policy import path_matches
 from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.data.audio import read_audio
 from jaxspeech.data.manifest import Utterance
@@ -30,25 +31,38 @@ _MEASURED_SECONDS = 8
 
 @dataclass(frozen=True)
 class Start:
+    """`inherited` is the `model` section that `init` came with. A resumed run has no `pretrained`."""
+
     family: Family
     model_config: Any
+    inherited: dict[str, Any]
     pretrained: Imported | None
 
+    @property
+    def model_section(self) -> dict[str, Any]:
+        return {"family": self.family.name, **dump_settings(self.model_config)}
 
-def find_start(config: Config) -> Start:
-    """With `init`, the keys under `model` change that model's own settings."""
-    settings = dict(config.model)
-    name = settings.pop("family", None)
-    if config.init is None:
-        if name is None:
-            raise InputError(f"set model.family to one of {', '.join(FAMILIES)}, or init to a model")
-        family, pretrained = find_family(name), None
-    else:
+
+def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start:
+    """The keys under `model` change the settings of `init`, which is read unless they are given."""
+    pretrained = None
+    if inherited is None and config.init is not None:
         family, pretrained = read_model(config.init)
-        if name not in (None, family.name):
-            raise InputError(f"model.family is {name}, but init={config.init} is a {family.name} model")
-        settings = nested(flattened(dump_settings(pretrained.config)) | flattened(settings))
-    return Start(family, parse_settings(family.config, settings, "model."), pretrained)
+        inherited = Start(family, pretrained.config, {}, None).model_section
+    before = flattened(inherited or {})
+    settings = nested(before | flattened(config.model))
+    if (name := settings.pop("family", None)) is None:
+        raise InputError(f"set model.family to one of {', '.join(FAMILIES)}, or init to a model")
+    if name != before.get("family", name):
+        raise InputError(f"model.family is {name}, but init={config.init} is a {before['family']} model")
+    family = find_family(name)
+    start = Start(family, parse_settings(family.config, settings, "model."), inherited or {}, pretrained)
+    for key, value in flattened(start.model_section).items():
+        if value != before.get(key, value) and not any(path_matches(key, free) for free in family.adjustable):
+            raise InputError(
+                f"model.{key} is {before[key]} in {config.init}, whose weights need it; it cannot be {value}"
+            )
+    return start
 
 
 def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]) -> Tokenizer:

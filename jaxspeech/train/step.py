@@ -24,7 +24,7 @@ class TrainStep:
     schedule: Schedule
     seed: int
 
-    def __call__(
+    def train_step(
         self, state: TrainState, frozen: Parameters, micro_batches: Batch
     ) -> tuple[TrainState, dict[str, Array]]:
         """Each array of `micro_batches` has a leading axis, over which gradients are accumulated."""
@@ -40,9 +40,9 @@ class TrainStep:
         # With nothing to learn from, momentum and weight decay would still move the weights.
         applied = finite & (sum(counts.values()) > 0)
         metrics = {
-            "loss": loss,
             **{f"loss_{name}": term.mean() for name, term in losses.terms.items()},
             **{name: term.mean() for name, term in losses.diagnostics.items()},
+            "loss": loss,
             "grad_norm": norm,
             "learning_rate": self.schedule(state.updates),
             "loss_scale": state.loss_scale.scale,

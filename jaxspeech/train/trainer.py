@@ -51,7 +51,7 @@ class Trainer:
             {name: placed[name] for name in trainable}, optimizer, structure.precision.needs_loss_scale
         )
         self._step = jax.jit(
-            TrainStep(structure, optimizer, schedule, config.seed),
+            TrainStep(structure, optimizer, schedule, config.seed).train_step,
             donate_argnums=0,
             out_shardings=self._replicated,
         )

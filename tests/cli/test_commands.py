@@ -4,8 +4,10 @@ import contextlib
 import io
 import json
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 import soundfile
@@ -14,6 +16,9 @@ from jaxspeech import Word
 from jaxspeech.cli import main
 from jaxspeech.cli.subtitles import subtitles
 from jaxspeech.monitor.progress import Progress
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.zoo import FAMILIES, Bundle, open_model
 
 SMALL = (
     "model.width=32 model.layers=1 model.hidden=32 model.subsampling_channels=4 model.fbank.bins=20 "
@@ -69,7 +74,16 @@ def trained(speech, tmp_path_factory):
         f"data.valid={test}",
         "data.max_bad_share=0.02",
     ]
+    compiled = []
+
+    def listen(event, seconds, fun_name="", **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
     result = run(*command, f"output={folder / 'run'}")
+    jax.monitoring.unregister_event_duration_listener(listen)
+    result.compiled = compiled
     assert result.status == 0, result.err
     return SimpleNamespace(folder=folder / "run", command=command, result=result, test=test, rows=rows)
 
@@ -78,7 +92,7 @@ def test_training_learns_real_digits_and_the_saved_model_scores_the_same(trained
     scored = json.loads(run("evaluate", trained.test, "--model", trained.folder, "--json").out)
     assert (scored["utterances"], scored["words"], scored["problems"]) == (15, 15, [])
     assert scored["wer"] == metrics(trained.folder, "valid_wer")[-1]["valid_wer"] <= 20
-    assert "held-out utterances" in trained.result.out
+    assert "Held-out speech: WER" in trained.result.out
     assert "step 150/150" in trained.result.err
 
 
@@ -93,7 +107,8 @@ def test_every_step_is_recorded_and_each_bucket_compiles_once(trained):
         "frames_kept",
         "data_wait_seconds",
     } <= lines[0].keys()
-    assert lines[-1]["compilations"] == 2
+    assert lines[-1]["compilations"] == trained.result.compiled.count("jit(train_step)") == 2
+    assert trained.result.compiled.count("jit(decode)") == 1
 
 
 def test_bad_and_short_rows_are_named_once_and_counted_while_the_rest_trains(trained):
@@ -135,6 +150,31 @@ def test_a_changed_setting_or_manifest_is_named_and_not_resumed(trained, tmp_pat
         "other.jsonl have changed"
         in run(*trained.command, f"output={trained.folder}", f"data.train={other}").err
     )
+
+
+def test_finished_work_is_neither_overwritten_nor_cut_short(trained, tmp_path):
+    copy = shutil.copytree(trained.folder, tmp_path / "run")
+    assert "past the 9 steps" in run(*trained.command, f"output={copy}", "train.steps=9").err
+    shutil.rmtree(copy / "checkpoints")
+    assert "no checkpoint to resume from" in run(*trained.command, f"output={copy}").err
+
+
+def test_wav2vec2_fine_tunes_on_synthetic_digits_and_resumes_without_its_init(tmp_path):
+    family = FAMILIES["wav2vec2"]
+    empty = Bundle(family, family.examples[0], CharacterTokenizer.build(["ONE"], Normalizer()), {})
+    before = empty.structure().initialize(0)
+    replace(empty, parameters=before).save(tmp_path / "init")
+    command = ["train", "wav2vec2_finetune", f"init={tmp_path / 'init'}", f"output={tmp_path / 'run'}"]
+    command += ["data.train=synthetic-digits", "tokenizer.kind=characters", "data.buckets=1", "train.steps=3"]
+    first = run(*command)
+    assert "5 tokens keep their output rows" in first.err
+    shutil.rmtree(tmp_path / "init")
+    shutil.rmtree(tmp_path / "run/model")
+    assert "Held-out synthetic speech" in run(*command).out
+    after = open_model(str(tmp_path / "run")).parameters
+    changed = {name.split(".")[0] for name in before if not np.array_equal(before[name], after[name])}
+    assert "blocks" in changed
+    assert "feature_encoder" not in changed
 
 
 def test_a_run_that_only_skips_stops_and_says_why(trained, tmp_path):

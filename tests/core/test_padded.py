@@ -46,6 +46,11 @@ def test_left_padding_is_refused():
         Padded.from_mask(np.zeros((1, 3)), np.array([[0, 1, 1]]))
 
 
+def test_rows_of_different_dtypes_are_refused():
+    with pytest.raises(TypeError, match="one dtype"):
+        Padded.from_rows([np.ones(2, np.int16), np.ones(2, np.float32)])
+
+
 def test_lengths_must_match_the_batch():
     with pytest.raises(TypeError, match="shaped"):
         Padded(jnp.zeros((2, 3)), jnp.ones(3, jnp.int32))

@@ -20,6 +20,7 @@ def model():
         ("BF16", "bf16"),
         ("fp16", "f16"),
         ("float16", "f16"),
+        ("compute=bf16", "bf16"),
         ("p=f32, c=bf16, o=f32", "bf16"),
         ("f16,head:f32", "f16,head:f32"),
     ],

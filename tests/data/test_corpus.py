@@ -11,17 +11,17 @@ from jaxspeech.data.plan import Bucket, PlannedBatch, Position
 
 
 def utterance(line, speaker=None, audio=Path("a.wav")):
-    return Utterance(f"u{line}", audio, "a", 0.1, speaker, Path("m.jsonl"), line)
+    return Utterance(f"u{line}", audio, f"a{line}", 0.1, speaker, Path("m.jsonl"), line)
 
 
 def test_whole_speakers_are_held_out_when_there_are_many():
-    train, valid, description = hold_out([utterance(line, f"s{line % 40}") for line in range(400)], 0.05)
-    assert (len(train), description) == (380, "20 utterances of 2 speakers")
+    train, valid = hold_out([utterance(line, f"s{line % 40}") for line in range(400)], 0.05)
+    assert (len(train), len(valid)) == (380, 20)
     assert not {row.speaker for row in train} & {row.speaker for row in valid}
 
 
 def test_utterances_are_held_out_when_speakers_are_few():
-    train, valid, _ = hold_out([utterance(line, f"s{line % 3}") for line in range(400)], 0.05)
+    train, valid = hold_out([utterance(line, f"s{line % 3}") for line in range(400)], 0.05)
     assert (len(train), len(valid), len({row.speaker for row in train})) == (380, 20, 3)
 
 

@@ -1,3 +1,4 @@
+import jax
 import pytest
 
 from jaxspeech.testing import CHECKS, Contract
@@ -19,3 +20,10 @@ def contract(request):
 @pytest.mark.parametrize("check", CHECKS)
 def test_every_family_passes_the_contract(contract, check):
     getattr(contract, check)()
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_forms_for_accelerators_follow_the_policy_too(example, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    family, config = EXAMPLES[example]
+    Contract(family.model(config, 7, 2)).product_dtypes()

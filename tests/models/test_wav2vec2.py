@@ -119,6 +119,20 @@ def test_missing_unused_and_misshapen_tensors_are_named(tmp_path, caplog):
         open_model(str(tmp_path))
 
 
+def test_a_head_without_its_vocabulary_is_not_thrown_away(tmp_path):
+    save_random(tmp_path)
+    (tmp_path / "vocab.json").unlink()
+    with pytest.raises(InputError, match=r"no vocab\.json"):
+        find_start(Config(init=str(tmp_path)))
+
+
+def test_a_setting_that_the_weights_depend_on_cannot_be_changed(tmp_path):
+    save_random(tmp_path)
+    assert find_start(Config(init=str(tmp_path), model={"dropout": "0.3"})).model_config.dropout == 0.3
+    with pytest.raises(InputError, match=r"model\.sample_rate is 16000"):
+        find_start(Config(init=str(tmp_path), model={"sample_rate": "8000"}))
+
+
 def start_from(folder, texts, kind):
     config = Config(init=str(folder))
     start = find_start(config)

@@ -38,8 +38,13 @@ def native(values, kernel, groups):
     )
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def each_backends_form(request, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
+
+
 @pytest.mark.parametrize(("taps", "time"), [(5, 19), (16, 3)])
-def test_grouped_convolution(taps, time):
+def test_grouped_convolution(taps, time, each_backends_form):
     assert_same(
         lambda values, kernel: grouped_convolution(whole(values), kernel, FLOAT32).values,
         lambda values, kernel: native(values, kernel.transpose(1, 2, 0, 3).reshape(taps, 3, 6), 2),
@@ -49,7 +54,7 @@ def test_grouped_convolution(taps, time):
 
 
 @pytest.mark.parametrize("taps", [4, 7])
-def test_depthwise_convolution(taps):
+def test_depthwise_convolution(taps, each_backends_form):
     assert_same(
         lambda values, kernel: depthwise_convolution(whole(values), kernel).values,
         lambda values, kernel: native(values, kernel[:, None], 3),

@@ -22,6 +22,15 @@ def test_values_take_their_keys_type(tmp_path, encoding):
     assert (config.data.train, config.data.valid, config.data.speeds) == ("no", None, (0.9, 1.0))
 
 
+def test_an_empty_section_and_a_list_without_brackets_are_accepted(tmp_path):
+    config = read(tmp_path, "data:\n  # train: x\noptimizer:", "data.speeds=0.9", "train.freeze=head")
+    assert (config.data.speeds, config.train.freeze, config.optimizer) == (
+        (0.9,),
+        ("head",),
+        OptimizerConfig(),
+    )
+
+
 def test_epochs_on_the_command_line_replace_the_files_steps(tmp_path):
     loop = read(tmp_path, "train: {steps: 5}", "train.epochs=2").train
     assert (loop.steps, loop.epochs) == (None, 2)
@@ -40,7 +49,6 @@ def test_epochs_on_the_command_line_replace_the_files_steps(tmp_path):
         ("train: {steps: 0}", "seed=1", "mine.yaml:1: train.steps is '0', but it should be greater than 0"),
         ("seed: 1", "optimizer.learning_rate=0,001", "is '0,001', but it should be a valid number"),
         ("seed: 1", "data.batch_seconds=nan", "finite"),
-        ("seed: 1", "train.freeze=head", r"should be a \[list\]"),
         ("seed: 1", "data=x", "should be a section"),
         ("data: {train: a}", "data=x", "also given a plain value"),
         ("seed: 1", "steps", "not of the form key=value"),

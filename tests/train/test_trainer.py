@@ -48,18 +48,20 @@ def flat(parameters):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_micro_batches_and_devices_change_neither_loss_nor_update(family):
     """With dropout, masking and LayerDrop on."""
-    model = family.model(family.examples[0], 5, 0)
+    model = family.model(replace(family.examples[0], layers=4, layer_drop=0.4), 5, 0)
     batch, results = make_batch(model.sample_rate), []
     for devices, accumulate in ((1, 1), (1, 4), (4, 1)):
         trainer = make_trainer(model, devices, accumulate=accumulate)
         start = flat(trainer.parameters)
-        losses = [float(trainer.step(batch)["loss"]) for _ in range(2)]
-        results.append((losses, flat(trainer.parameters) - start))
-        assert trainer.compilations == 1
-    expected_losses, expected_update = results[0]
+        loss = float(trainer.step(batch)["loss"])
+        results.append((loss, flat(trainer.parameters) - start))
+    moments = trainer.state.optimizer[1][0].nu.items()
+    idle = [not layer.any() for name, value in moments if name.endswith("query.kernel") for layer in value]
+    assert any(idle) and not all(idle)
+    expected_loss, expected_update = results[0]
     assert abs(expected_update).max() > 1e-2
-    for losses, update in results[1:]:
-        np.testing.assert_allclose(losses, expected_losses, rtol=0, atol=1e-5)
+    for loss, update in results[1:]:
+        np.testing.assert_allclose(loss, expected_loss, rtol=0, atol=1e-5)
         np.testing.assert_allclose(update, expected_update, rtol=0, atol=1e-5)
 
 

@@ -16,5 +16,10 @@ _EXAMPLE = ConformerConfig(
 )
 
 FAMILY = Family(
-    "conformer", "Conformer with CTC, trained from scratch", ConformerConfig, Conformer, (_EXAMPLE,)
+    "conformer",
+    "Conformer with CTC, trained from scratch",
+    ConformerConfig,
+    Conformer,
+    (_EXAMPLE,),
+    adjustable=("dropout", "layer_drop", "spec_augment"),
 )

@@ -35,5 +35,6 @@ FAMILY = Family(
     Wav2Vec2Config,
     Wav2Vec2,
     (_BASE, _LARGE),
-    import_transformers,
+    adjustable=("*dropout", "layer_drop", "*_mask_*"),
+    import_folder=import_transformers,
 )

@@ -16,9 +16,13 @@ from jaxspeech.nn.layers import LayerNorm, Linear
 from jaxspeech.ops.activation import gelu
 from jaxspeech.ops.windows import map_spans, split_spans, window_counts, windows
 
-# The first layers' activations are 100 times the size of the audio. Spans of about this many
-# samples, over all rows, keep them in a CPU's cache and bound their memory on any device.
-_SPAN_SAMPLES = 32_000
+
+def _span_samples() -> int:
+    """How much audio, over all rows, to encode at once: the first activations are 100 times its size.
+
+    On a CPU they should fit the cache; on an accelerator, only the memory.
+    """
+    return 32_000 if jax.default_backend() == "cpu" else 2_000_000 * jax.device_count()
 
 
 class StridedConvolution(Linear):
@@ -60,7 +64,7 @@ class FeatureEncoder(nnx.Module):
                 values = gelu(self._layer(index, self.convolutions[index].patches(values)))
             return values
 
-        frames = map_spans(encode, audio.filled(), self.receptive_field, self.hop, _SPAN_SAMPLES)
+        frames = map_spans(encode, audio.filled(), self.receptive_field, self.hop, _span_samples())
         return Padded(frames, self.output_lengths(audio.lengths))
 
     def _layer(self, index: int, patches: Array) -> Array:
@@ -86,7 +90,7 @@ class FeatureEncoder(nnx.Module):
 
         centred = patches.with_values(patches.values - mean).filled()
         energies = jax.lax.map(
-            jax.checkpoint(energy), split_spans(centred, 1, 1, _SPAN_SAMPLES // convolution.stride)
+            jax.checkpoint(energy), split_spans(centred, 1, 1, _span_samples() // convolution.stride)
         )
         variance = energies.sum(axis=0) / jnp.maximum(lengths, 1)[:, None, None]
         return lambda span: self.norms[0].rescale(project(span - mean), variance)

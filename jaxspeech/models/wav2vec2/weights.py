@@ -85,6 +85,8 @@ def import_transformers(folder: Path) -> Imported | None:
     else:
         absent.append("mask_vector")
     tokenizer = tokenizer_from_transformers(folder) if "lm_head.weight" in tensors.unused else None
+    if tokenizer is None and "lm_head.weight" in tensors.unused:
+        raise InputError(f"{folder}: has a CTC head but no vocab.json; copy in the processor's files")
     if tokenizer is None:
         absent += ["head.kernel", "head.bias"]
     else:
