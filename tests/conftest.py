@@ -1,11 +1,20 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
-# Before JAX starts: the tests of several devices need four, and none may look for an accelerator.
-os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ.setdefault("JAX_PLATFORMS", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
+# Small models spend their time in LLVM. XLA's own passes, which decide the arithmetic, still run.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def fully_optimized():
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
@@ -32,7 +33,7 @@ class CtcModel(Model):
         """The number of frames that `encode` gives for each number of samples."""
 
     def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
-        encoded = self.encode(audio, keys)
+        encoded = self.encode(jax.tree.map(jnp.asarray, audio), keys)
         return encoded.with_values(self.head(encoded.values))
 
     def usable(self, samples: Lengths, labels: Padded) -> Bool[Array, " batch"]:

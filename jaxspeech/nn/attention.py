@@ -33,7 +33,7 @@ class SelfAttention(PolicyModule):
         return values.reshape(*values.shape[:2], self.heads, -1).swapaxes(1, 2)
 
     def _scores(self, query: Array, key: Array) -> Float32[Array, "batch head time time"]:
-        return product("bhqd,bhtd->bhqt", query * self.scale, key, self.policy)
+        return product("bhqd,bhdt->bhqt", query * self.scale, key.swapaxes(2, 3), self.policy)
 
 
 class RelativeSelfAttention(SelfAttention):
@@ -47,10 +47,9 @@ class RelativeSelfAttention(SelfAttention):
 
     def _scores(self, query: Array, key: Array) -> Float32[Array, "batch head time time"]:
         _, heads, time, depth = query.shape
-        distances = self._by_head(self.position(_sinusoids(time, heads * depth))[None])[0]
-        by_distance = product(
-            "bhqd,hrd->bhqr", (query + self.position_bias[...]) * self.scale, distances, self.policy
-        )
+        distances = self._by_head(self.position(_sinusoids(time, heads * depth))[None])
+        distances = jnp.broadcast_to(distances, (len(query), *distances.shape[1:]))
+        by_distance = super()._scores(query + self.position_bias[...], distances)
         return super()._scores(query + self.content_bias[...], key) + by_key_position(by_distance)
 
 

@@ -31,7 +31,10 @@ def run_stacked(blocks: nnx.Module, inputs: Padded, keys: Keys | None, layer_dro
             outputs = jnp.where(jax.random.bernoulli(layer_keys.shared, layer_drop), values, outputs)
         return outputs, None
 
-    # Keeping only the products' results costs less than storing and reloading every activation.
-    lean = jax.checkpoint(layer, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    # Only linear layers' outputs are kept for the backward pass. Recomputing the rest costs about
+    # what storing it would, and no layer holds on to its square of attention scores.
+    lean = jax.checkpoint(
+        layer, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    )
     depth = len(jax.tree.leaves(state)[0])
     return inputs.with_values(jax.lax.scan(lean, inputs.filled(), (jnp.arange(depth), state))[0])

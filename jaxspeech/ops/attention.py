@@ -24,9 +24,12 @@ def attend(
     keys: Keys | None = None,
 ) -> Float32[Array, "batch head query depth"]:
     """The softmax of the scores on real positions, applied to the values. With none, the result is zero."""
-    weights = jax.nn.softmax(jnp.where(mask[:, None, None, :], scores, _LOWEST))
+    scores = jnp.where(mask[:, None, None, :], scores, _LOWEST)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     values = jnp.where(mask[:, None, :, None], values, 0.0)
-    return product("bhqt,bhtd->bhqd", dropout(weights, dropout_rate, keys), values, policy)
+    # Dividing the small result, not the square of weights, saves a pass over it each way.
+    mixed = product("bhqt,bhtd->bhqd", dropout(weights, dropout_rate, keys), values, policy)
+    return mixed / weights.sum(axis=-1, keepdims=True)
 
 
 def by_key_position(

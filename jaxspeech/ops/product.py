@@ -9,7 +9,10 @@ from jaxtyping import Array, Float, Float32
 def product(
     equation: str, left: Float[Array, "..."], right: Float[Array, "..."], policy: jmp.Policy
 ) -> Array:
-    """`jnp.einsum` of two operands, in which every letter stands in at least two of the three arrays."""
+    """`jnp.einsum` of two operands, in which every letter stands in at least two of the three arrays.
+
+    Batch letters must come first in all three: on a CPU, XLA fails to run other bfloat16 layouts.
+    """
     result: Array = _product(equation, policy, left.astype(jnp.float32), right.astype(jnp.float32))
     return result
 

@@ -177,6 +177,13 @@ def test_wav2vec2_fine_tunes_on_synthetic_digits_and_resumes_without_its_init(tm
     assert "feature_encoder" not in changed
 
 
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+def test_half_precision_learns_like_float32(trained, tmp_path, precision):
+    result = run(*trained.command, f"precision={precision}", "data.buckets=1", f"output={tmp_path / 'run'}")
+    assert result.status == 0, result.err
+    assert metrics(tmp_path / "run")[-1]["valid_wer"] <= 20
+
+
 def test_a_run_that_only_skips_stops_and_says_why(trained, tmp_path):
     silent = write_manifest(tmp_path / "silent.jsonl", [row | {"text": ""} for row in trained.rows[:4]])
     settings = [

@@ -164,7 +164,9 @@ def recordings(speech):
     return read_manifest(speech / "an4/test.jsonl").utterances
 
 
-def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch(speech, recordings):
+def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch(
+    speech, recordings, fully_optimized
+):
     paths = [recordings[2].audio, recordings[40].audio, speech / "fsdd/audio/george/0_george_1.flac"]
     clips = [read_audio(path, 16000) for path in paths]
     oracle, tokenizer = (
@@ -182,7 +184,9 @@ def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch
     ]
 
 
-def test_thirty_seconds_in_a_padded_batch_are_finite_and_near_float32_in_half_precision(recordings):
+def test_thirty_seconds_in_a_padded_batch_are_finite_and_near_float32_in_half_precision(
+    recordings, fully_optimized
+):
     joined = np.concatenate([read_audio(row.audio, 16000) for row in recordings[:16]])
     audio = Padded.from_rows([joined[:480_000], joined[:70_000]])
     assert audio.lengths[0] == 480_000

@@ -76,12 +76,12 @@ def test_windows_whole_and_in_spans(size, stride):
 
 
 def test_product():
-    equation = "bhqd,hrd->bhqr"
+    equation = "bhqd,bhdr->bhqr"
     assert_same(
         lambda a, b: product(equation, a, b, FLOAT32),
         lambda a, b: jnp.einsum(equation, a, b),
         (2, 3, 4, 5),
-        (3, 6, 5),
+        (2, 3, 5, 6),
     )
 
 

@@ -48,7 +48,7 @@ def flat(parameters):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_micro_batches_and_devices_change_neither_loss_nor_update(family):
     """With dropout, masking and LayerDrop on."""
-    model = family.model(replace(family.examples[0], layers=4, layer_drop=0.4), 5, 0)
+    model = family.model(replace(family.examples[0], layers=8, layer_drop=0.5), 5, 0)
     batch, results = make_batch(model.sample_rate), []
     for devices, accumulate in ((1, 1), (1, 4), (4, 1)):
         trainer = make_trainer(model, devices, accumulate=accumulate)
