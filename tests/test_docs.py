@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from jaxspeech.core.settings import dump_settings
+from jaxspeech.testing import ContractError
+from jaxspeech.train.config import Config
+from jaxspeech.train.config_file import flattened
+from jaxspeech.zoo import FAMILIES
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.mark.parametrize("kind", [Config, *(family.config for family in FAMILIES.values())])
+def test_every_config_key_is_documented(kind):
+    documented = set(re.findall(r"`([\w.]+)`", (DOCS / "config.md").read_text()))
+    assert flattened(dump_settings(kind())).keys() <= documented
+
+
+def test_the_example_model_passes_the_contract_and_fails_it_without_its_masking():
+    example = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)[-1]
+    exec(example, {})
+    with pytest.raises(ContractError, match=r"^padding"):
+        exec(example.replace("audio.filled()", "audio.values"), {})
