@@ -1,5 +1,6 @@
 """Multi-head self-attention, plain and with relative positions."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float32
@@ -23,9 +24,11 @@ class SelfAttention(PolicyModule):
         self.dropout_rate = dropout_rate
 
     def __call__(self, inputs: Padded, keys: Keys | None) -> Float32[Array, "batch time width"]:
-        query, key, value = (
-            self._by_head(layer(inputs.values)) for layer in (self.query, self.key, self.value)
-        )
+        query, key, value = (layer(inputs.values) for layer in (self.query, self.key, self.value))
+        # Softmax ignores what all keys share, but rounding does not: without this, the last layer
+        # of wav2vec2-base-960h has scores near 20,000 that differ by a few units.
+        key -= jax.lax.stop_gradient(inputs.with_values(key).mean())
+        query, key, value = map(self._by_head, (query, key, value))
         mixed = attend(self._scores(query, key), value, inputs.mask, self.policy, self.dropout_rate, keys)
         return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
 

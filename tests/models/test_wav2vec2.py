@@ -174,14 +174,14 @@ def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch
         transformers.AutoTokenizer.from_pretrained(RELEASED),
     )
     with torch.inference_mode():
-        expected = [oracle(standardized(clip)).logits[0] for clip in clips]
+        texts = [tokenizer.decode(oracle(standardized(clip)).logits[0].argmax(-1)) for clip in clips]
+        # In float32 the oracle is itself 2.4e-3 from these on the first clip: see docs/results.md.
+        expected = [oracle.double()(standardized(clip).double()).logits[0] for clip in clips]
     recognizer = jaxspeech.load(RELEASED, "f32")
     logits = jax.jit(recognizer.apply)(recognizer.parameters, Padded.from_rows(clips))
     for row, alone in enumerate(expected):
         np.testing.assert_allclose(logits.values[row, : logits.lengths[row]], alone, rtol=0, atol=1e-3)
-    assert [result.text for result in recognizer.transcribe(paths)] == [
-        tokenizer.decode(row.argmax(-1)) for row in expected
-    ]
+    assert [result.text for result in recognizer.transcribe(paths)] == texts
 
 
 def test_thirty_seconds_in_a_padded_batch_are_finite_and_near_float32_in_half_precision(
