@@ -2,7 +2,7 @@
 init: facebook/wav2vec2-base-960h
 data:
   batch_seconds: 10
-  buckets: 6
+  buckets: 5
 model:
   layer_drop: 0.05
   time_mask_share: 0.05
@@ -11,8 +11,8 @@ optimizer:
   schedule: tri_stage
   clip_norm: 1.0
 train:
-  steps: 300
+  steps: 400
   freeze: [feature_encoder]
   log_every: 10
-  validate_every: 100
-  save_every: 100
+  validate_every: 200
+  save_every: 200

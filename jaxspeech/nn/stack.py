@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
+from jaxspeech.ops.attention import WORTH_KEEPING
 
 
 def stacked(block: nnx.Module, depth: int) -> nnx.Module:
@@ -31,10 +32,12 @@ def run_stacked(blocks: nnx.Module, inputs: Padded, keys: Keys | None, layer_dro
             outputs = jnp.where(jax.random.bernoulli(layer_keys.shared, layer_drop), values, outputs)
         return outputs, None
 
-    # Only linear layers' outputs are kept for the backward pass. Recomputing the rest costs about
-    # what storing it would, and no layer holds on to its square of attention scores.
-    lean = jax.checkpoint(
-        layer, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    # Only the outputs of linear layers and of attention are kept for the backward pass. Recomputing
+    # the rest costs about what storing it would, and no layer holds on to its square of scores.
+    policies = jax.checkpoint_policies
+    kept = policies.save_from_both_policies(
+        policies.dots_with_no_batch_dims_saveable, policies.save_only_these_names(WORTH_KEEPING)
     )
+    lean = jax.checkpoint(layer, prevent_cse=False, policy=kept)
     depth = len(jax.tree.leaves(state)[0])
     return inputs.with_values(jax.lax.scan(lean, inputs.filled(), (jnp.arange(depth), state))[0])

@@ -1,9 +1,12 @@
 """Scaled dot-product attention over padded keys."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import jmp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.keys import Keys
@@ -11,6 +14,8 @@ from jaxspeech.core.types import Mask, typed
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import product
 
+# The name of small results that rematerialisation should keep.
+WORTH_KEEPING = "attended"
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -24,12 +29,38 @@ def attend(
     keys: Keys | None = None,
 ) -> Float32[Array, "batch head query depth"]:
     """The softmax of the scores on real positions, applied to the values. With none, the result is zero."""
-    scores = jnp.where(mask[:, None, None, :], scores, _LOWEST)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     values = jnp.where(mask[:, None, :, None], values, 0.0)
-    # Dividing the small result, not the square of weights, saves a pass over it each way.
-    mixed = product("bhqt,bhtd->bhqd", dropout(weights, dropout_rate, keys), values, policy)
-    return mixed / weights.sum(axis=-1, keepdims=True)
+    mixed: Array = _attend(policy, dropout_rate, scores, values, mask[:, None, None, :], keys)
+    return mixed
+
+
+def _forward(
+    policy: jmp.Policy, rate: float, scores: Array, values: Array, mask: Array, keys: Keys | None
+) -> tuple[Array, Any]:
+    masked = jnp.where(mask, scores, _LOWEST)
+    peak = masked.max(axis=-1, keepdims=True)
+    weights = jnp.exp(masked - peak)
+    total = weights.sum(axis=-1, keepdims=True)
+    # Dividing the small result, not the square of weights, saves a pass over it.
+    mixed = product("bhqt,bhtd->bhqd", dropout(weights, rate, keys), values, policy) / total
+    mixed, peak, total = (checkpoint_name(array, WORTH_KEEPING) for array in (mixed, peak, total))
+    return mixed, (scores, values, mask, keys, mixed, peak, total)
+
+
+def _backward(
+    policy: jmp.Policy, rate: float, saved: Any, cotangent: Array
+) -> tuple[Array, Array, None, None]:
+    """Softmax's row sums come from the small result, so the squares need no reduction."""
+    scores, values, mask, keys, mixed, peak, total = saved
+    weights = jnp.where(mask, jnp.exp(scores - peak), 0.0) * (1 / total)
+    dropped = dropout(weights, rate, keys)
+    to_dropped = product("bhqd,bhdt->bhqt", cotangent, values.swapaxes(2, 3), policy)
+    to_scores = dropped * to_dropped - weights * (cotangent * mixed).sum(axis=-1, keepdims=True)
+    return to_scores, product("bhqt,bhqd->bhtd", dropped, cotangent, policy), None, None
+
+
+_attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
+_attend.defvjp(_forward, _backward)
 
 
 def by_key_position(

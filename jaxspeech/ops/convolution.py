@@ -10,7 +10,7 @@ from jaxspeech.core.policy import FLOAT32, always_float32
 from jaxspeech.ops.product import linear, product_precision
 from jaxspeech.ops.windows import resized, windows
 
-_BLOCK = 8
+_BLOCK = 4
 
 
 def _centred(inputs: Padded, taps: int) -> Float32[Array, "batch padded channel"]:
@@ -89,3 +89,29 @@ def grouped_convolution(
     by_group = jnp.moveaxis(padded.reshape(batch, -1, groups, width), 2, 0)
     outputs = jnp.moveaxis(jax.lax.map(one_group, (by_group, kernel)), 0, 2)
     return inputs.with_values(outputs[:, :time].reshape(batch, time, -1))
+
+
+def strided_convolution(
+    inputs: Float32[Array, "batch time input"],
+    kernel: Float32[Array, "patch output"],
+    stride: int,
+    policy: jmp.Policy,
+) -> Float32[Array, "batch frame output"]:
+    """Unpadded, as a product of windows. The kernel's rows run over taps, then input channels."""
+    batch, time, width = inputs.shape
+    taps = len(kernel) // width
+    if (taps, stride) == (3, 2) and time >= taps and jax.default_backend() == "cpu":
+        return _paired_convolution(inputs, kernel, policy)
+    return linear(windows(inputs, taps, stride).reshape(batch, -1, len(kernel)), kernel, policy)
+
+
+def _paired_convolution(inputs: Array, kernel: Array, policy: jmp.Policy) -> Array:
+    """Three taps at stride 2. Neighbouring outputs share an input, so two need five products, not six."""
+    batch, time, width = inputs.shape
+    frames = (time - 1) // 2
+    fours = resized(inputs, 4 * (-(-frames // 2) + 1)).reshape(batch, -1, 4, width)
+    first, second, middle, fourth = (fours[:, :-1, index] for index in range(4))
+    shared = linear(middle, kernel[:width] + kernel[-width:], policy)
+    early = linear(jnp.concatenate([first - middle, second], axis=-1), kernel[:-width], policy)
+    late = linear(jnp.concatenate([fourth, fours[:, 1:, 0] - middle], axis=-1), kernel[width:], policy)
+    return jnp.stack([shared + early, shared + late], axis=2).reshape(batch, -1, kernel.shape[1])[:, :frames]

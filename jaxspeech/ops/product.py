@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import jmp
 from jaxtyping import Array, Float, Float32
 
+_WIDE = 512
+
 
 def product(
     equation: str, left: Float[Array, "..."], right: Float[Array, "..."], policy: jmp.Policy
@@ -52,6 +54,10 @@ def _backward(
     left, right = saved
     left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
     to_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", policy, cotangent, right)
+    if equation == "ni,io->no" and jax.default_backend() == "cpu" and _WIDE <= len(right) <= right.shape[1]:
+        # A real transpose and a plain product beat the transposed product that XLA would fold them into.
+        transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(left).T)
+        return to_left, _einsum("in,no->io", policy, transposed, cotangent)
     return to_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", policy, left, cotangent)
 
 

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxspeech import Padded
+from jaxspeech import Keys, Padded
 from jaxspeech.core.policy import FLOAT32
 from jaxspeech.ops.activation import gelu
 from jaxspeech.ops.attention import attend, by_key_position
-from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution
-from jaxspeech.ops.product import product
+from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution, strided_convolution
+from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.product import linear, product
 from jaxspeech.ops.windows import map_spans, windows
 
 
@@ -85,6 +86,22 @@ def test_product():
     )
 
 
+def test_a_wide_linear_layer():
+    assert_same(lambda inputs, kernel: linear(inputs, kernel, FLOAT32), jnp.matmul, (2, 3, 512), (512, 520))
+
+
+@pytest.mark.parametrize(("taps", "time"), [(3, 3), (3, 9), (3, 12), (2, 7)])
+def test_strided_convolution(taps, time):
+    assert_same(
+        lambda values, kernel: strided_convolution(values, kernel, 2, FLOAT32),
+        lambda values, kernel: jax.lax.conv_general_dilated(
+            values, kernel.reshape(taps, 3, 4), (2,), "VALID", dimension_numbers=("NWC", "WIO", "NWC")
+        ),
+        (2, time, 3),
+        (taps * 3, 4),
+    )
+
+
 def test_gelu():
     assert_same(
         lambda values: gelu(3 * values), lambda values: jax.nn.gelu(3 * values, approximate=False), (200,)
@@ -99,14 +116,19 @@ def test_relative_shift(time):
     )
 
 
-def test_attention():
+@pytest.mark.parametrize("rate", [0.0, 0.3])
+def test_attention(rate):
+    keys = Keys.derive(0, 0, jnp.arange(2))
     mask = jnp.arange(5) < jnp.array([[5], [2]])
 
     def plain(scores, values):
-        return jax.nn.softmax(scores, where=mask[:, None, None]) @ values
+        return dropout(jax.nn.softmax(scores, where=mask[:, None, None]), rate, keys) @ values
 
     assert_same(
-        lambda scores, values: attend(scores, values, mask, FLOAT32), plain, (2, 2, 5, 5), (2, 2, 5, 3)
+        lambda scores, values: attend(scores, values, mask, FLOAT32, rate, keys),
+        plain,
+        (2, 2, 5, 5),
+        (2, 2, 5, 3),
     )
 
 

@@ -9,8 +9,8 @@ from jaxspeech.models.wav2vec2.weights import import_transformers
 
 _BASE = Wav2Vec2Config(
     feature_channels=(8, 8, 8),
-    feature_taps=(10, 9, 8),
-    feature_strides=(5, 8, 8),
+    feature_taps=(10, 3, 32),
+    feature_strides=(5, 2, 32),
     width=16,
     layers=2,
     heads=2,

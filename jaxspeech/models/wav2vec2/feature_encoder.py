@@ -9,11 +9,13 @@ from flax import nnx
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import PolicyModule, parameter
 from jaxspeech.core.policy import always_float32
 from jaxspeech.core.types import Lengths
 from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
-from jaxspeech.nn.layers import LayerNorm, Linear
+from jaxspeech.nn.layers import LayerNorm
 from jaxspeech.ops.activation import gelu
+from jaxspeech.ops.convolution import strided_convolution
 from jaxspeech.ops.windows import map_spans, split_spans, window_counts, windows
 
 
@@ -25,15 +27,16 @@ def _span_samples() -> int:
     return 32_000 if jax.default_backend() == "cpu" else 2_000_000 * jax.device_count()
 
 
-class StridedConvolution(Linear):
+class StridedConvolution(PolicyModule):
     def __init__(self, inputs: int, outputs: int, taps: int, stride: int, bias: bool) -> None:
-        super().__init__(taps * inputs, outputs, bias)
+        self.kernel = parameter(taps * inputs, outputs, deviation=(2 / (taps * inputs)) ** 0.5)
+        self.bias = parameter(outputs) if bias else None
         self.taps = taps
         self.stride = stride
 
-    def patches(self, inputs: Float32[Array, "batch time channel"]) -> Float32[Array, "batch frame patch"]:
-        patches = windows(inputs, self.taps, self.stride)
-        return patches.reshape(*patches.shape[:2], -1)
+    def __call__(self, inputs: Float32[Array, "batch time input"]) -> Float32[Array, "batch frame output"]:
+        outputs = strided_convolution(inputs, self.kernel[...], self.stride, self.policy)
+        return outputs if self.bias is None else outputs + self.bias[...]
 
 
 class FeatureEncoder(nnx.Module):
@@ -55,20 +58,22 @@ class FeatureEncoder(nnx.Module):
 
     def __call__(self, audio: Padded) -> Padded:
         first = (
-            self._group_normed_layer(audio) if self.group_norm else lambda patches: self._layer(0, patches)
+            self._group_normed_layer(audio)
+            if self.group_norm
+            else lambda span: self._layer(0, span[..., None])
         )
 
-        def encode(samples: Array) -> Array:
-            values = gelu(first(self.convolutions[0].patches(samples[..., None])))
+        def encode(span: Array) -> Array:
+            values = gelu(first(span))
             for index in range(1, len(self.convolutions)):
-                values = gelu(self._layer(index, self.convolutions[index].patches(values)))
+                values = gelu(self._layer(index, values))
             return values
 
         frames = map_spans(encode, audio.filled(), self.receptive_field, self.hop, _span_samples())
         return Padded(frames, self.output_lengths(audio.lengths))
 
-    def _layer(self, index: int, patches: Array) -> Array:
-        values: Array = self.convolutions[index](patches)
+    def _layer(self, index: int, inputs: Array) -> Array:
+        values: Array = self.convolutions[index](inputs)
         return values if self.group_norm else self.norms[index](values)
 
     def _group_normed_layer(self, audio: Padded) -> Callable[[Array], Array]:
@@ -78,7 +83,7 @@ class FeatureEncoder(nnx.Module):
         """
         convolution = self.convolutions[0]
         lengths = window_counts(jnp.asarray(audio.lengths), convolution.taps, convolution.stride)
-        patches = Padded(convolution.patches(audio.filled()[..., None]), lengths)
+        patches = Padded(windows(audio.filled(), convolution.taps, convolution.stride), lengths)
         mean = patches.mean()
 
         def project(centred: Array) -> Array:
@@ -93,4 +98,6 @@ class FeatureEncoder(nnx.Module):
             jax.checkpoint(energy), split_spans(centred, 1, 1, _span_samples() // convolution.stride)
         )
         variance = energies.sum(axis=0) / jnp.maximum(lengths, 1)[:, None, None]
-        return lambda span: self.norms[0].rescale(project(span - mean), variance)
+        return lambda span: self.norms[0].rescale(
+            project(windows(span, convolution.taps, convolution.stride) - mean), variance
+        )
