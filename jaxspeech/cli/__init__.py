@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if not sys.stderr.isatty():  # in a log, the Hub's bars would bury our one-line messages
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     _log.handlers, _log.propagate = [_ToStandardError()], False
     _log.setLevel(logging.INFO)
     try:
