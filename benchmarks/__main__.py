@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,8 @@ import numpy as np
 
 from benchmarks.workload import Workload
 
-# Relative differences. The two sides draw different dropout masks, so their losses agree only roughly.
-_TOLERANCES = {
-    ("forward", "f32"): 1e-4,
-    ("forward", "bf16"): 0.1,
-    ("train", "f32"): 0.15,
-    ("train", "bf16"): 0.15,
-}
+# The largest relative difference in the logits, or in the loss and the gradient norm.
+_TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
 # Idle thread pools spin for a moment before they sleep.
 _REST_SECONDS = 0.3
 
@@ -39,9 +34,12 @@ class Worker:
         self.runs.append(self._reply())
         return np.array(self.runs[-1]["output"])
 
+    def stop(self) -> None:
+        self._process.communicate()
+
     def finish(self) -> dict[str, Any]:
         """The first run warms up, and compiles on our side."""
-        self._process.communicate()
+        self.stop()
         first, *times = (run["seconds"] for run in self.runs)
         peak = self.runs[-1]["peak_bytes"]
         return {
@@ -58,17 +56,29 @@ class Worker:
         return json.loads(line)
 
 
-def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
+def _both_sides(work: Workload, peer_python: str) -> tuple[Worker, Worker]:
     ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
     if len(devices := {side.described["device"] for side in (ours, peer)}) > 1:
         raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
-    found, expected = ours.run(), peer.run()
-    difference = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-    if not difference <= _TOLERANCES[work.task, work.precision]:
-        raise SystemExit(
-            f"error: {work}: the outputs differ by {difference:.2g}, so times would mean nothing"
-        )
-    for _ in range(repeats):
+    return ours, peer
+
+
+def _agreement(work: Workload, peer_python: str) -> float:
+    """On a short clip and without dropout, whose masks the two sides cannot share."""
+    sides = _both_sides(replace(work, rows=1, seconds=1.0, dropout=0.0), peer_python)
+    found, expected = (side.run() for side in sides)
+    for side in sides:
+        side.stop()
+    scale = abs(expected) if work.task == "train" else abs(expected).max()
+    if not (difference := float((abs(found - expected) / scale).max())) <= _TOLERANCES[work.precision]:
+        raise SystemExit(f"error: {work.task} in {work.precision}: the two sides differ by {difference:.2g}")
+    return difference
+
+
+def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
+    difference = _agreement(work, peer_python)
+    ours, peer = _both_sides(work, peer_python)
+    for _ in range(1 + repeats):
         ours.run()
         peer.run()
     result: dict[str, Any] = asdict(work) | {

@@ -27,7 +27,9 @@ def prepare(work: Workload) -> Side:
         forward = jax.jit(recognizer.apply)
         return Side(*described, lambda: np.asarray(forward(recognizer.parameters, audio).values))
     bundle = open_model(MODEL)
-    bundle = replace(bundle, config=replace(bundle.config, layer_drop=0.0, time_mask_share=0.0))
+    sites = ("dropout", "attention_dropout", "activation_dropout", "projection_dropout", "final_dropout")
+    changes = dict.fromkeys(sites, work.dropout) | {"layer_drop": 0.0, "time_mask_share": 0.0}
+    bundle = replace(bundle, config=replace(bundle.config, **changes))
     optimizer = OptimizerConfig(LEARNING_RATE, "constant", warmup_steps=0, clip_norm=CLIP_NORM)
     config = Config(optimizer=optimizer, train=LoopConfig(freeze=("feature_encoder",)))
     trainer = Trainer(
@@ -38,9 +40,12 @@ def prepare(work: Workload) -> Side:
         jax.local_devices()[:1],
     )
     batch = jaxspeech.Batch(audio, jaxspeech.Padded.from_rows(list(work.labels())), jnp.arange(work.rows))
-    return Side(
-        *described, lambda: np.asarray(jax.block_until_ready((trainer.step(batch), trainer.state))[0]["loss"])
-    )
+
+    def step() -> np.ndarray:
+        metrics, _ = jax.block_until_ready((trainer.step(batch), trainer.state))
+        return np.array([metrics["loss"], metrics["grad_norm"]])
+
+    return Side(*described, step)
 
 
 def _accelerator_peak_bytes() -> int:

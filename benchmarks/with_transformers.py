@@ -13,8 +13,15 @@ def prepare(work: Workload) -> Side:
     device, half = "cuda" if torch.cuda.is_available() else "cpu", work.precision == "bf16"
     version = f"transformers {transformers.__version__}, torch {torch.__version__}"
     described = (version, device.replace("cuda", "gpu"), torch.cuda.max_memory_allocated)
+    sites = ("hidden", "attention", "activation", "feat_proj", "final")
+    dropouts = {f"{site}_dropout": work.dropout for site in sites}
     model = transformers.Wav2Vec2ForCTC.from_pretrained(
-        MODEL, layerdrop=0.0, mask_time_prob=0.0, ctc_loss_reduction="sum", attn_implementation="sdpa"
+        MODEL,
+        layerdrop=0.0,
+        mask_time_prob=0.0,
+        ctc_loss_reduction="sum",
+        attn_implementation="sdpa",
+        **dropouts,
     ).to(device)
     audio, labels = (
         torch.tensor(work.audio(), device=device),
@@ -36,9 +43,9 @@ def prepare(work: Workload) -> Side:
         with torch.autocast(device, torch.bfloat16, enabled=half):
             loss = model(audio, labels=labels).loss / labels.numel()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, CLIP_NORM)
+        norm = torch.nn.utils.clip_grad_norm_(trained, CLIP_NORM)
         optimizer.step()
         optimizer.zero_grad()
-        return np.asarray(loss.detach().cpu())
+        return np.array([loss.item(), norm.item()])
 
     return Side(*described, step)

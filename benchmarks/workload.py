@@ -14,12 +14,13 @@ _LABELS_A_SECOND = 8
 
 @dataclass(frozen=True)
 class Workload:
-    """`task` is `forward` or `train`. Training has the model's dropout, no masking and no LayerDrop."""
+    """`task` is `forward` or `train`. Training has dropout at every site, no masking and no LayerDrop."""
 
     task: str
     precision: str
     rows: int
     seconds: float
+    dropout: float = 0.1
 
     def audio(self) -> np.ndarray:
         """Already standardised, so that the peer is not charged for its feature extractor."""
@@ -46,7 +47,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Side:
-    """`run` returns when the work is done, with the logits or the loss."""
+    """`run` returns when the work is done, with the logits, or the loss and gradient norm."""
 
     version: str
     device: str
