@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.workload import Workload
+from jaxspeech.cli.huge_pages import with_huge_pages
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
@@ -24,7 +26,11 @@ class Worker:
     def __init__(self, python: str, name: str, work: Workload) -> None:
         self.name = name
         command = [python, "-m", "benchmarks.worker", name, json.dumps(asdict(work))]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        as_the_command = (name, work.task) == ("jaxspeech", "train")
+        environment = with_huge_pages(os.environ) if as_the_command else None
+        self._process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         self.described = self._reply()
         self.runs: list[dict[str, Any]] = []
 
@@ -56,16 +62,18 @@ class Worker:
         return json.loads(line)
 
 
-def _both_sides(work: Workload, peer_python: str) -> tuple[Worker, Worker]:
-    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
-    if len(devices := {side.described["device"] for side in (ours, peer)}) > 1:
-        raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
-    return ours, peer
-
-
 def _agreement(work: Workload, peer_python: str) -> float:
-    """On a short clip and without dropout, whose masks the two sides cannot share."""
-    sides = _both_sides(replace(work, rows=1, seconds=1.0, dropout=0.0), peer_python)
+    """On a short clip and without dropout, whose masks the two sides cannot share.
+
+    The reference is the peer in float32: in bfloat16 its own gradient norm is 18% from that.
+    """
+    short = replace(work, rows=1, seconds=1.0, dropout=0.0)
+    sides = (
+        Worker(sys.executable, "jaxspeech", short),
+        Worker(peer_python, "transformers", replace(short, precision="f32")),
+    )
+    if len(devices := {side.described["device"] for side in sides}) > 1:
+        raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
     found, expected = (side.run() for side in sides)
     for side in sides:
         side.stop()
@@ -77,7 +85,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
 
 def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
     difference = _agreement(work, peer_python)
-    ours, peer = _both_sides(work, peer_python)
+    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
     for _ in range(1 + repeats):
         ours.run()
         peer.run()

@@ -11,15 +11,12 @@ import jaxspeech
 from benchmarks.workload import CLIP_NORM, LEARNING_RATE, MODEL, Side, Workload
 from jaxspeech.core.policy import Precision
 from jaxspeech.ops.product import linear
-from jaxspeech.train.allocator import keep_freed_memory
 from jaxspeech.train.config import Config, LoopConfig, OptimizerConfig
 from jaxspeech.train.trainer import Trainer
 from jaxspeech.zoo import open_model
 
 
 def prepare(work: Workload) -> Side:
-    if work.task == "train":
-        keep_freed_memory()
     described = (f"jax {jax.__version__}", jax.default_backend(), _accelerator_peak_bytes)
     audio = jaxspeech.Padded.from_rows(list(work.audio()))
     if work.task == "forward":

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from jaxspeech.cli import evaluate, inspect, models, train, transcribe
+from jaxspeech.cli.huge_pages import restart_with_huge_pages
 from jaxspeech.core.errors import InputError, first_line
 
 _COMMANDS = {
@@ -47,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         )
     options = parser.parse_args(arguments)
+    if arguments is None and options.command == "train":
+        restart_with_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     if not sys.stderr.isatty():  # in a log, the Hub's bars would bury our one-line messages

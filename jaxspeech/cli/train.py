@@ -21,10 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.train.allocator import keep_freed_memory
     from jaxspeech.train.config_file import read_config
 
-    keep_freed_memory()
     written = read_config(options.config, options.overrides)
     config = written.config()
 

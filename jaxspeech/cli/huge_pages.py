@@ -1,0 +1,26 @@
+"""Asks glibc for huge pages.
+
+XLA maps a CPU step's workspace afresh each time, and faulting it in 4 kB at a time takes a seventh
+of a wav2vec2 step. Keeping the block on the heap instead is as fast, but strands copies of it there.
+"""
+
+import os
+import platform
+import sys
+from collections.abc import Mapping
+
+_VARIABLE, _TUNABLE = "GLIBC_TUNABLES", "glibc.malloc.hugetlb"
+
+
+def with_huge_pages(environment: Mapping[str, str]) -> dict[str, str]:
+    """The user's own choice stands."""
+    tunables = environment.get(_VARIABLE, "")
+    if platform.libc_ver()[0] != "glibc" or _TUNABLE in tunables:
+        return dict(environment)
+    return {**environment, _VARIABLE: f"{tunables}:{_TUNABLE}=1".lstrip(":")}
+
+
+def restart_with_huge_pages() -> None:
+    """glibc reads the setting only when a process starts."""
+    if (environment := with_huge_pages(os.environ)) != dict(os.environ):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
