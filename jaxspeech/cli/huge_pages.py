@@ -1,7 +1,8 @@
 """Asks glibc for huge pages.
 
-XLA maps a CPU step's workspace afresh each time, and faulting it in 4 kB at a time takes a seventh
-of a wav2vec2 step. Keeping the block on the heap instead is as fast, but strands copies of it there.
+XLA maps a CPU step's workspace afresh each time, and faulting it in 4 kB at a time takes over a
+tenth of a wav2vec2 step. Keeping the block on the heap is a little faster still, but strands
+copies of it there.
 """
 
 import os
