@@ -15,6 +15,11 @@ _MARKED_ENCODINGS = (
 )
 
 
+def user_path(text: str) -> Path:
+    """Not every shell expands the `~` in `key=~/path`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
 def read_text(path: Path) -> str:
     """UTF-8 whatever the locale, unless a byte-order mark says otherwise. Lines end in LF."""
     try:

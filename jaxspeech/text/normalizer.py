@@ -1,6 +1,7 @@
 """One saved rule for training text, references and hypotheses."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,6 +12,12 @@ Case = Literal["keep", "lower", "upper"]
 Punctuation = Literal["keep", "remove"]
 
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
+
+
+def only_case(texts: Iterable[str]) -> Case:
+    """The one case that all their letters have, or `keep`."""
+    text = "".join(texts)
+    return "upper" if text.isupper() else "lower" if text.islower() else "keep"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json
 from jaxspeech.text.characters import DELIMITER, CharacterTokenizer
-from jaxspeech.text.normalizer import Case, Form, Normalizer
+from jaxspeech.text.normalizer import Form, Normalizer, only_case
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.vocabulary import Tokenizer
 
@@ -92,7 +92,7 @@ def _convert(by_id: dict[int, str], settings: dict[str, Any], outputs: int | Non
     if settings.get("do_lower_case"):
         tokens = _in_lower_case(tokens, silent)
     letters = [token for token in tokens if token not in silent]
-    normalizer = Normalizer(_strongest_form(letters), _only_case(letters))
+    normalizer = Normalizer(_strongest_form(letters), only_case(letters))
     return CharacterTokenizer(tuple(tokens), tokens.index(pad), normalizer, delimiter, reserved)
 
 
@@ -109,11 +109,6 @@ def _in_lower_case(tokens: list[str], silent: set[str]) -> list[str]:
     """`do_lower_case` means that the model's letters are to be read out in lower case."""
     lowered = [token if token in silent else token.lower() for token in tokens]
     return lowered if len(set(lowered)) == len(tokens) else tokens
-
-
-def _only_case(letters: list[str]) -> Case:
-    text = "".join(letters)
-    return "upper" if text.isupper() else "lower" if text.islower() else "keep"
 
 
 def _strongest_form(letters: list[str]) -> Form:

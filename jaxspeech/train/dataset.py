@@ -1,11 +1,11 @@
 """A run's training and validation data, read and screened."""
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import user_path
 from jaxspeech.data.corpus import describe_unknown, encode_examples, hold_out
 from jaxspeech.data.loader import Example
 from jaxspeech.data.manifest import Utterance, read_manifest
@@ -38,11 +38,6 @@ class Dataset:
         if not examples:
             raise InputError(f"{self.train[0].manifest}: no usable training row is left")
         return examples
-
-
-def user_path(text: str) -> Path:
-    """Not every shell expands the `~` in `key=~/path`."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def read_dataset(data: DataConfig, output: Path) -> Dataset:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import user_path
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.loader import Example
 from jaxspeech.data.plan import BatchPlan
 from jaxspeech.train.config import Config
-from jaxspeech.train.dataset import Dataset, read_dataset, user_path
+from jaxspeech.train.dataset import Dataset, read_dataset
 from jaxspeech.train.folder import RunFolder
 from jaxspeech.train.screening import ShortRows
 from jaxspeech.train.start import choose_tokenizer, find_start, fresh_parameters, inherited_parameters

@@ -22,7 +22,6 @@ class BadRows:
     """The rows of one manifest that cannot be used. Each is named once."""
 
     def __init__(self, manifest: Manifest, max_share: float) -> None:
-        self._path = manifest.path
         self._rows = len(manifest.utterances) + len(manifest.problems)
         self._max_share = max_share
         self._named: set[str] = set()

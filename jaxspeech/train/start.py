@@ -17,7 +17,7 @@ from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.data.audio import read_audio
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
-from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from jaxspeech.train.config import Config, TokenizerConfig
 from jaxspeech.train.config_file import flattened, nested
@@ -72,10 +72,7 @@ def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]
     if config.kind == "auto" and start.pretrained and (inherited := start.pretrained.tokenizer):
         return inherited.with_normalizer(replace(inherited.normalizer, **chosen))
     # Text of one case is saved as a rule, so that references in the other case are scored fairly.
-    text = "".join(texts)
-    normalizer = replace(
-        Normalizer(case="upper" if text.isupper() else "lower" if text.islower() else "keep"), **chosen
-    )
+    normalizer = replace(Normalizer(case=only_case(texts)), **chosen)
     if config.kind == "sentencepiece":
         return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
     return CharacterTokenizer.build(texts, normalizer)

@@ -1,6 +1,5 @@
 """A model's name to a folder on this machine."""
 
-import os
 import re
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import user_path
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -23,7 +23,7 @@ def resolve_folder(name: str) -> Path:
     """An existing folder as it is; otherwise `owner/model` from the Hugging Face Hub or its cache."""
     if not name.strip():
         raise InputError("the model's name is empty; give a folder or a Hub id")
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    path = user_path(name)
     try:
         if path.is_dir():
             return path
