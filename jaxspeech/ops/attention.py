@@ -56,7 +56,7 @@ def _backward(
     dropped = dropout(weights, rate, keys)
     to_dropped = product("bhqd,bhdt->bhqt", cotangent, values.swapaxes(2, 3), policy)
     to_scores = dropped * to_dropped - weights * (cotangent * mixed).sum(axis=-1, keepdims=True)
-    return to_scores, product("bhqt,bhqd->bhtd", dropped, cotangent, policy), None, None
+    return to_scores, product("bhqd,bhqt->bhdt", cotangent, dropped, policy).mT, None, None
 
 
 _attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))

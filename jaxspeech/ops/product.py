@@ -13,7 +13,7 @@ def product(
 ) -> Array:
     """`jnp.einsum` of two operands, in which every letter stands in at least two of the three arrays.
 
-    Batch letters must come first in all three: on a CPU, XLA fails to run other bfloat16 layouts.
+    Batch letters must come first in all three, and `left` has two others.
     """
     result: Array = _product(equation, policy, left.astype(jnp.float32), right.astype(jnp.float32))
     return result
@@ -32,9 +32,32 @@ def product_precision(policy: jmp.Policy) -> jax.lax.Precision | None:
 
 
 def _einsum(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
+    if jax.default_backend() != "cpu" or policy.compute_dtype != jnp.bfloat16:
+        return _multiply(equation, policy, left, right)
+    # On a CPU, XLA has bfloat16 kernels only for row-major operands whose left one is summed over its
+    # last axis. It widens others to float32, and fails at run time if it folds a transpose in later.
+    left_axes, right_axes, result_axes = _axes(equation)
+    if left_axes[-1] in result_axes:
+        left, left_axes = left.mT, left_axes[:-2] + left_axes[-1] + left_axes[-2]
+    return _pinned(
+        _multiply(f"{left_axes},{right_axes}->{result_axes}", policy, _pinned(left), _pinned(right))
+    )
+
+
+def _multiply(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
     precision = product_precision(policy)
     left, right = policy.cast_to_compute((left, right))
     return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32)
+
+
+def _pinned(array: Array) -> Array:
+    """The same values in row-major layout, which a reshape restores, and closed to transpose folding."""
+    barred: Array = jax.lax.optimization_barrier(array.reshape(1, *array.shape))
+    return barred.reshape(array.shape)
+
+
+def _axes(equation: str) -> list[str]:
+    return equation.replace("->", ",").split(",")
 
 
 # Left to itself, JAX multiplies the float32 cotangent as it is, and the backward pass is float32.
@@ -52,12 +75,11 @@ def _backward(
     equation: str, policy: jmp.Policy, saved: tuple[Array, Array], cotangent: Array
 ) -> tuple[Array, Array]:
     left, right = saved
-    left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
+    left_axes, right_axes, result_axes = _axes(equation)
     to_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", policy, cotangent, right)
     if equation == "ni,io->no" and jax.default_backend() == "cpu" and _WIDE <= len(right) <= right.shape[1]:
         # A real transpose and a plain product beat the transposed product that XLA would fold them into.
-        transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(left).T)
-        return to_left, _einsum("in,no->io", policy, transposed, cotangent)
+        return to_left, _einsum("in,no->io", policy, _pinned(left.T), cotangent)
     return to_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", policy, left, cotangent)
 
 

@@ -12,6 +12,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Batch, Model
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.train.config import Config
+from jaxspeech.train.heap import trim_heap
 from jaxspeech.train.optimizer import make_optimizer, make_schedule
 from jaxspeech.train.state import initial_state
 from jaxspeech.train.step import TrainStep
@@ -76,6 +77,7 @@ class Trainer:
             jax.block_until_ready(self.state)
             began = time.perf_counter()
             self._compiled[shape] = self._step.lower(*arguments).compile()
+            trim_heap()
             self.compile_seconds += time.perf_counter() - began
         self.state, metrics = self._compiled[shape](*arguments)
         return dict(metrics)

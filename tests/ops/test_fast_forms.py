@@ -1,12 +1,14 @@
 """Each speed trick against the plain form that it stands for, gradients included."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxspeech import Keys, Padded
-from jaxspeech.core.policy import FLOAT32
+from jaxspeech.core.policy import FLOAT32, Precision
 from jaxspeech.ops.activation import gelu
 from jaxspeech.ops.attention import attend, by_key_position
 from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution, strided_convolution
@@ -84,6 +86,34 @@ def test_product():
         (2, 3, 4, 5),
         (2, 3, 5, 6),
     )
+
+
+def test_bfloat16_products_of_transposed_arrays_are_right_and_compile_to_bfloat16():
+    """Small whole numbers, which bfloat16 holds exactly. A traced dtype does not show what XLA widens."""
+    generator, policy = np.random.default_rng(0), Precision.parse("bf16").default
+    left, right, cotangent = generator.integers(-4, 5, (3, 2, 96, 96)).astype(np.float32)
+
+    def both_passes(multiply, left, right, cotangent):
+        value, backward = jax.vjp(lambda a, b: multiply(a.mT, b.mT).mT, left, right)
+        return value, *backward(cotangent)
+
+    def compiled(function):
+        return jax.jit(function).lower(left, right, cotangent).compile()
+
+    def operand_dtypes(program):
+        text = program.as_text()
+        operands = re.findall(r" dot\((%[\w.-]+), ", text)
+        return {re.search(rf"{re.escape(name)} = (\w+)", text)[1] for name in operands}
+
+    ours = compiled(lambda *arrays: both_passes(lambda a, b: product("bni,bio->bno", a, b, policy), *arrays))
+    for found, expected in zip(
+        ours(left, right, cotangent), both_passes(jnp.matmul, left, right, cotangent), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)
+    plainest = compiled(
+        lambda a, b, _: jnp.matmul(*policy.cast_to_compute((a, b)), preferred_element_type="float32")
+    )
+    assert operand_dtypes(ours) == operand_dtypes(plainest)
 
 
 def test_a_wide_linear_layer():
