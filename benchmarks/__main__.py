@@ -35,10 +35,19 @@ class Worker:
         self.runs: list[dict[str, Any]] = []
 
     def run(self) -> np.ndarray:
-        time.sleep(_REST_SECONDS)
         print(file=self._process.stdin, flush=True)
         self.runs.append(self._reply())
         return np.array(self.runs[-1]["output"])
+
+    def take_turn(self) -> None:
+        """Two runs, of which the second counts, as in a loop that never pauses.
+
+        A virtual machine may hand memory that lies free during the other side's turn back to its host,
+        and the first run then waits seconds to get it again.
+        """
+        time.sleep(_REST_SECONDS)
+        self.run()
+        self.run()
 
     def stop(self) -> None:
         self._process.communicate()
@@ -46,13 +55,15 @@ class Worker:
     def finish(self) -> dict[str, Any]:
         """The first run warms up, and compiles on our side."""
         self.stop()
-        first, *times = (run["seconds"] for run in self.runs)
+        seconds = [run["seconds"] for run in self.runs]
+        times = seconds[1::2]
         peak = self.runs[-1]["peak_bytes"]
         return {
             **self.described,
             "seconds": statistics.median(times),
             "times": times,
-            "first_seconds": first,
+            "times_after_a_pause": seconds[2::2],
+            "first_seconds": seconds[0],
             "peak_bytes": peak,
         }
 
@@ -86,9 +97,9 @@ def _agreement(work: Workload, peer_python: str) -> float:
 def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
     difference = _agreement(work, peer_python)
     ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
-    for _ in range(1 + repeats):
-        ours.run()
-        peer.run()
+    for _ in range(repeats):
+        ours.take_turn()
+        peer.take_turn()
     result: dict[str, Any] = asdict(work) | {
         "difference": difference,
         "jaxspeech": ours.finish(),
