@@ -1,0 +1,188 @@
+"""Paths in Cloud Storage. Their libraries are slow to import, so only a `gs://` path imports them."""
+
+import atexit
+import errno
+import functools
+import logging
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+
+from jaxspeech.core.errors import InputError, Unavailable, first_line
+
+_SCHEME = "gs://"
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]+[a-z0-9]")
+# gcsfs and tensorstore raise plain OSErrors and ValueErrors, which only their words tell apart.
+_STATUS_BY_OPENING = {
+    "Bad Request": 400,
+    "Bucket is requester pays": 400,
+    "Forbidden": 403,
+    "DEADLINE_EXCEEDED": 408,
+    "ABORTED": 503,
+    "UNAVAILABLE": 503,
+}
+
+
+def is_remote(path: Path) -> bool:
+    return str(path).startswith(_SCHEME)
+
+
+def remote_path(text: str) -> Path:
+    """Not a true `Path`: `Path(...)` and `resolve()` spoil it, and `is_dir()` is false on most errors."""
+    if not text.startswith(_SCHEME) or not _BUCKET.fullmatch(bucket_and_name(text)[0]):
+        raise InputError(f"{text}: names no valid bucket; write gs://BUCKET/PATH")
+    _configure_libraries()
+    return cast(Path, import_module("etils.epath").Path(text))
+
+
+def bucket_and_name(path: Path | str) -> tuple[str, str]:
+    bucket, _, name = str(path).removeprefix(_SCHEME).partition("/")
+    return bucket, name
+
+
+@contextmanager
+def remote_errors(path: Path) -> Iterator[None]:
+    """Turns the storage libraries' failures into one line about `path`. All other errors pass."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if is_remote(path) and (ours := _translated(path, error)):
+            raise ours from error
+        raise
+
+
+def fetched(folder: Path) -> Path:
+    """A local copy, removed at exit, of a model folder's files, or of those in a run folder's `model/`."""
+    files = _files(folder)
+    if "run.json" in files:
+        files = _files(folder / "model")
+        if not files:
+            raise InputError(f"{folder}: this run has saved no model yet")
+    if not files:
+        raise InputError(f"{folder}: not a model folder or a run folder: it holds no files")
+    copy = Path(tempfile.mkdtemp(prefix="jaxspeech-model-"))
+    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    for name, file in files.items():
+        with remote_errors(file):
+            _filesystem().get_file(str(file), str(copy / name))
+    return copy
+
+
+@functools.cache
+def _configure_libraries() -> None:
+    # Where TensorFlow is installed, epath would use it, and raise its errors.
+    os.environ.setdefault("EPATH_USE_TF", "0")
+    # A cached listing would miss what tensorstore and the other hosts write.
+    import_module("fsspec.config").conf.setdefault("gcs", {})["use_listings_cache"] = False
+    for logger in map(logging.getLogger, ("gcsfs", "fsspec")):
+        if logger.level == logging.NOTSET:  # they log a traceback for errors that they also raise
+            logger.setLevel(logging.CRITICAL)
+    import_module("absl.logging").get_absl_logger().addFilter(_is_no_storage_failure)
+
+
+def _is_no_storage_failure(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs the failure that the caller is about to get."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, Exception) or _status(error) is None
+
+
+def _filesystem() -> Any:
+    return import_module("fsspec").filesystem("gcs")
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    try:
+        with remote_errors(folder):
+            entries = _filesystem().ls(str(folder), detail=True)
+    except FileNotFoundError:
+        return {}
+    paths = (remote_path(_SCHEME + entry["name"]) for entry in entries if entry["type"] == "file")
+    return {path.name: path for path in paths if path != folder}  # a file is listed as its own content
+
+
+def _translated(path: Path, error: Exception) -> Exception | None:
+    status, reason = _status(error), _reason(error)
+    if status is None:
+        return None
+    if status == 404:
+        return _not_found(path, error)
+    if status == 401:
+        return InputError(
+            f"{path}: no valid Google Cloud credentials; "
+            "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
+        )
+    if status == 403:
+        return InputError(f"{path}: access denied ({reason}); check the account's roles on the bucket")
+    if status in (408, 429) or status >= 500:
+        return Unavailable(f"{path}: Cloud Storage is unavailable ({reason}); try again later")
+    return InputError(f"{path}: Cloud Storage refused the request ({reason})")
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status that a storage failure amounts to, with 503 for no answer."""
+    auth, api = import_module("google.auth.exceptions"), import_module("google.api_core.exceptions")
+    silence = (
+        ConnectionError,
+        TimeoutError,
+        import_module("aiohttp").ClientError,
+        import_module("requests").RequestException,
+        auth.TransportError,
+        api.RetryError,
+    )
+    if isinstance(error, FileNotFoundError):
+        return 404
+    if isinstance(error, silence):
+        return 503
+    if isinstance(error, auth.GoogleAuthError) or isinstance(error.__cause__, auth.RefreshError):
+        return 401
+    if isinstance(error, (import_module("gcsfs.retry").HttpError, api.GoogleAPICallError)):
+        return int(error.code or 500)
+    return _status_in(str(error)) if isinstance(error, OSError | ValueError) else None
+
+
+def _status_in(message: str) -> int | None:
+    if stated := re.search(r"\[http_response_code='(\d+)'", message):
+        return int(stated[1])
+    if "[curl_code=" in message:
+        return 503
+    return next((status for words, status in _STATUS_BY_OPENING.items() if message.startswith(words)), None)
+
+
+def _reason(error: Exception) -> str:
+    """The first sentence of the service's answer, or of the library's message."""
+    message, reason = str(error).strip(), first_line(error).partition(" [")[0]
+    if quoted := re.search(r'"message\\?": ?\\?"([^"\\]+)', message):  # tensorstore quotes the whole reply
+        reason = quoted[1]
+    elif message.startswith(("Forbidden", "Bad Request")):  # gcsfs puts the address on a line before it
+        reason = message.splitlines()[-1]
+    return reason.partition(". ")[0].removesuffix(".")[:200]
+
+
+def _not_found(path: Path, error: Exception) -> Exception | None:
+    bucket, _ = bucket_and_name(path)
+    try:
+        _find_bucket(bucket)
+    except FileNotFoundError:
+        return InputError(f"{path}: there is no bucket named {bucket}")
+    if isinstance(error, FileNotFoundError) and error.filename is None:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    return None
+
+
+@functools.cache
+def _find_bucket(bucket: str) -> None:
+    """Lists it, because the roles for objects may not read the bucket's own record."""
+    try:
+        _filesystem().ls(bucket, max_results=1)
+    except FileNotFoundError:
+        raise
+    except Exception:  # no verdict on the bucket, so the first error stands
+        return
