@@ -1,0 +1,143 @@
+"""One run at a time in a remote folder, which has no locks and does not notice a process dying.
+
+The holder keeps rewriting `.lock`, each time on condition that nobody else has. No clocks are
+compared: a newcomer times for itself how long the object stays as it is.
+"""
+
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Self
+
+import tensorstore
+
+from jaxspeech.core.errors import InputError, Unavailable
+from jaxspeech.core.remote import bucket_and_name, remote_errors
+
+_log = logging.getLogger(__name__)
+
+_NAME = ".lock"
+_RENEWALS_PER_LAPSE = 6
+# The rest of the lapse is left for the work that follows a check.
+_TRUSTED_SHARE = 0.5
+_REQUEST_SECONDS = 20
+
+
+class Lease:
+    def __init__(self, folder: Path, lapse_seconds: float = 60) -> None:
+        self._folder, self._lapse = folder, lapse_seconds
+        self._interval = lapse_seconds / _RENEWALS_PER_LAPSE
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
+        self._content = json.dumps(holder).encode()
+        self._generation, self._trusted_until, self._loss = b"", 0.0, ""
+        self._renewing, self._leaving = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="lease", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._store = _open_store(self._folder, self._interval)
+        found = self._read()
+        if found.state == "value":
+            found = self._outwait(found)
+        if rival := self._claim(found.stamp.generation):
+            raise self._refusal(rival)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._leaving.set()
+        self._thread.join()
+        try:
+            if (found := self._read()).value == self._content:
+                self._result(self._store.write(_NAME, None, if_equal=found.stamp.generation))
+        except InputError as error:
+            _log.warning("%s was not removed, so the next run will wait for it to lapse: %s", _NAME, error)
+
+    def check(self) -> None:
+        """Makes no request unless renewals have fallen behind."""
+        if time.monotonic() > self._trusted_until:
+            try:
+                self._renew()  # however late, a conditional write proves that nobody took over
+            except InputError as error:
+                raise Unavailable(f"cannot renew this run's hold on {error}") from error
+        if self._loss:
+            raise Unavailable(f"{self._folder}: this run has lost the folder, as {self._loss}")
+
+    def _outwait(self, first: tensorstore.KvStore.ReadResult) -> tensorstore.KvStore.ReadResult:
+        """Returns once the holder has left, or has shown no life for a whole lapse."""
+        _log.info(
+            "%s: held by %s; waiting up to %g s to see if that run is alive",
+            self._folder,
+            _holder(first),
+            self._lapse,
+        )
+        deadline = time.monotonic() + self._lapse
+        while time.monotonic() < deadline:
+            time.sleep(self._interval / 4)
+            if (found := self._read()).state == "missing":
+                return found
+            if found.stamp.generation != first.stamp.generation:
+                raise self._refusal(found)
+        return first
+
+    def _claim(self, generation: bytes) -> tensorstore.KvStore.ReadResult | None:
+        """Writes the lock over `generation`, or else returns what is there instead."""
+        while True:
+            started = time.monotonic()
+            stamp = self._result(self._store.write(_NAME, self._content, if_equal=generation))
+            if stamp.generation:
+                self._generation = stamp.generation
+                self._trusted_until = started + _TRUSTED_SHARE * self._lapse
+                return None
+            if (found := self._read()).value != self._content:
+                return found
+            generation = found.stamp.generation  # a write of ours arrived, but its reply did not
+
+    def _keep(self) -> None:
+        while not self._leaving.wait(self._interval) and not self._loss:
+            try:
+                self._renew()
+            except InputError as error:  # `check` decides when it has gone on too long
+                _log.debug("%s", error)
+
+    def _renew(self) -> None:
+        with self._renewing:
+            if not self._loss and (found := self._claim(self._generation)):
+                removed = found.state == "missing"
+                self._loss = f"its {_NAME} was removed" if removed else f"{_holder(found)} took it over"
+
+    def _read(self) -> tensorstore.KvStore.ReadResult:
+        found: tensorstore.KvStore.ReadResult = self._result(self._store.read(_NAME))
+        return found
+
+    def _result(self, request: "tensorstore.Future[Any]") -> Any:
+        with remote_errors(self._folder):
+            try:
+                return request.result(timeout=_REQUEST_SECONDS)
+            finally:
+                request.cancel()
+
+    def _refusal(self, found: tensorstore.KvStore.ReadResult) -> Unavailable:
+        return Unavailable(
+            f"{self._folder}: in use by {_holder(found)}; stop that run, or choose another output=FOLDER"
+        )
+
+
+def _open_store(folder: Path, interval: float) -> tensorstore.KvStore:
+    bucket, name = bucket_and_name(folder)
+    # By default, one request is retried for far longer than a lapse.
+    retries = {"max_retries": 3, "initial_delay": f"{interval / 10:f}s", "max_delay": f"{interval:f}s"}
+    spec = {"driver": "gcs", "bucket": bucket, "path": name and f"{name}/", "gcs_request_retries": retries}
+    return tensorstore.KvStore.open(spec).result()
+
+
+def _holder(found: tensorstore.KvStore.ReadResult) -> str:
+    try:
+        holder = json.loads(found.value)
+        return f"process {holder['pid']} on {holder['host']}"
+    except (ValueError, KeyError, TypeError):
+        return "an unknown process"
