@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxspeech.core.model import Batch, Emissions, Losses, Model
     from jaxspeech.core.padded import Padded
     from jaxspeech.core.policy import always_float32
-    from jaxspeech.core.term import Term
+    from jaxspeech.core.term import Term, global_value_and_grad
     from jaxspeech.models.ctc import CtcModel
     from jaxspeech.nn.layers import Linear
     from jaxspeech.ops.dropout import dropout
@@ -32,6 +32,7 @@ __all__ = [
     "always_float32",
     "dropout",
     "fold",
+    "global_value_and_grad",
     "load",
 ]
 
@@ -41,7 +42,7 @@ _HOMES = {
     "core.model": ("Batch", "Emissions", "Losses", "Model"),
     "core.padded": ("Padded",),
     "core.policy": ("always_float32",),
-    "core.term": ("Term",),
+    "core.term": ("Term", "global_value_and_grad"),
     "models.ctc": ("CtcModel",),
     "nn.layers": ("Linear",),
     "ops.dropout": ("dropout",),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxspeech.core.errors import InputError
+from jaxspeech.core.errors import InputError, Unavailable
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.recognizer import Recognizer
 from jaxspeech.text.normalizer import Normalizer
@@ -24,11 +24,17 @@ def evaluate(recognizer: Recognizer, utterances: Sequence[Utterance], normalizer
     references, hypotheses, problems = [], [], []
     results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
     for utterance, result in zip(utterances, results, strict=True):
+        if isinstance(result, Unavailable):
+            raise result
         if isinstance(result, InputError):
             problems.append(f"{utterance.where}: {result}")
         else:
             references.append(normalizer(utterance.text))
             hypotheses.append(normalizer(result.text))
+    return evaluation_of(references, hypotheses, problems)
+
+
+def evaluation_of(references: list[str], hypotheses: list[str], problems: list[str]) -> Evaluation:
     return Evaluation(score(references, hypotheses), references, hypotheses, problems)
 
 

@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
@@ -50,7 +50,8 @@ class Transcript:
 class Recognizer:
     """Made by `jaxspeech.load`."""
 
-    def __init__(self, bundle: Bundle, precision: Precision) -> None:
+    def __init__(self, bundle: Bundle, precision: Precision, by_row: jax.NamedSharding | None = None) -> None:
+        self._by_row = by_row
         self._structure = structure = bundle.structure(precision)
 
         def decode(parameters: Parameters, audio: Padded) -> Emissions:
@@ -96,7 +97,7 @@ class Recognizer:
 
     def _read(self, source: Source, index: int, sample_rate: int | None) -> tuple[str, np.ndarray]:
         if isinstance(source, str | os.PathLike):
-            return f"audio {quote(str(source))}", read_audio(Path(source), self.sample_rate)
+            return f"audio {quote(str(source))}", read_audio(as_path(source), self.sample_rate)
         name = f"audio[{index}]"
         if sample_rate is None:
             raise InputError(
@@ -136,17 +137,18 @@ class Recognizer:
                 next(limit for limit in _PADDED_SECONDS if len(clip) <= limit * self.sample_rate)
             ].append(index)
         budget = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
+        devices = self._by_row.num_devices if self._by_row else 1
         decoded: dict[int, Emissions] = {}
         for seconds, members in by_seconds.items():
-            rows = min(max(budget // seconds, 1), 1 << (len(members) - 1).bit_length())
+            a_device = -(-len(members) // devices)
+            rows = devices * min(max(budget // seconds, 1), 1 << (a_device - 1).bit_length())
             for first in range(0, len(members), rows):
                 chosen = members[first : first + rows]
                 waveforms = [clips[index] for index in chosen] + [np.zeros(0, np.float32)] * (
                     rows - len(chosen)
                 )
-                emissions = self._decode(
-                    self.parameters, Padded.from_rows(waveforms, seconds * self.sample_rate)
-                )
+                audio = jax.device_put(Padded.from_rows(waveforms, seconds * self.sample_rate), self._by_row)
+                emissions = self._decode(self.parameters, audio)
                 leaves, tree = jax.tree.flatten(jax.device_get(emissions))
                 decoded |= {
                     index: jax.tree.unflatten(tree, [leaf[row] for leaf in leaves])

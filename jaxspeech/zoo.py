@@ -1,6 +1,5 @@
 """Names and folders to models, and models back to folders."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import check_version, read_json, write_json
+from jaxspeech.core.files import check_version, read_json, remove_folder, write_json
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision
+from jaxspeech.core.remote import is_remote
 from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.models import conformer, wav2vec2
 from jaxspeech.models.family import Family, Imported
@@ -34,29 +34,38 @@ class Bundle:
     tokenizer: Tokenizer
     parameters: Parameters
 
-    def structure(self, precision: Precision | None = None) -> Structure[Model]:
-        return Structure(self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank), precision)
+    def structure(self, precision: Precision | None = None, rematerialize: bool = False) -> Structure[Model]:
+        model = self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank)
+        return Structure(model, precision, rematerialize)
 
     def save(self, folder: Path) -> None:
         """Written beside the folder and then moved in, so that a reader never meets a mixture."""
+        if is_remote(folder):  # no folder can be moved there, but the weights are one object
+            self._write(folder)
+            return
         partial, previous = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "previous"))
-        shutil.rmtree(partial, ignore_errors=True)
-        self.tokenizer.save(partial)
+        remove_folder(partial)
+        try:
+            self._write(partial)
+            if folder.exists():
+                remove_folder(previous)
+                folder.rename(previous)
+            partial.rename(folder)
+        finally:
+            remove_folder(partial)
+        remove_folder(previous)
+
+    def _write(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
         write_tensors(
-            partial / "model.safetensors",
-            {name: np.asarray(value) for name, value in self.parameters.items()},
+            folder / "model.safetensors", {name: np.asarray(value) for name, value in self.parameters.items()}
         )
         description = {
             "format_version": FORMAT_VERSION,
             "family": self.family.name,
             "model": dump_settings(self.config),
         }
-        write_json(partial / "config.json", description)
-        if folder.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            folder.rename(previous)
-        partial.rename(folder)
-        shutil.rmtree(previous, ignore_errors=True)
+        write_json(folder / "config.json", description)
 
 
 def find_family(name: object) -> Family:

@@ -10,6 +10,12 @@ jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_disable_most_optimizations", True)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kills", type=int, default=2, help="how often tests/train/test_kills.py kills each run"
+    )
+
+
 @pytest.fixture
 def fully_optimized():
     jax.config.update("jax_disable_most_optimizations", False)

@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from jaxspeech.cli import evaluate, inspect, models, train, transcribe
+from jaxspeech.cli import average, evaluate, inspect, models, train, transcribe
 from jaxspeech.cli.huge_pages import restart_with_huge_pages
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError, as_input_error
 
 _COMMANDS = {
     "train": train,
     "transcribe": transcribe,
     "evaluate": evaluate,
     "inspect": inspect,
+    "average": average,
     "models": models,
 }
 _log = logging.getLogger("jaxspeech")
@@ -47,7 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         )
-    options = parser.parse_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    if options.command == "train" and not any(argument.startswith("-") for argument in rest):
+        options.overrides = [*options.overrides, *rest]  # argparse leaves out those that follow a flag
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments is None and options.command == "train":
         restart_with_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -58,12 +63,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _log.setLevel(logging.INFO)
     try:
         return int(_COMMANDS[options.command].run(options))
-    except InputError as error:
-        _log.error("%s", error)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
-    except OSError as error:
-        _log.error("%s%s", f"{error.filename}: " if error.filename else "", first_line(error))
+    except (InputError, OSError) as error:
+        _log.error("%s", explained := as_input_error(error))
+        return explained.exit_status
     except KeyboardInterrupt:
         _log.error("interrupted")
         return 130

@@ -3,10 +3,10 @@
 import json
 import logging
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from jaxspeech.cli.options import add_data_options, add_model_options
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.recognizer import Recognizer
     from jaxspeech.zoo import open_model
 
-    manifest, precision = read_manifest(Path(options.data)), Precision.parse(options.precision)
+    manifest, precision = read_manifest(as_path(options.data)), Precision.parse(options.precision)
     for problem in manifest.problems:
         _log.error("%s", problem)
     if not manifest.utterances:

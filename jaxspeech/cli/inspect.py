@@ -3,9 +3,9 @@
 import json
 import logging
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from jaxspeech.cli.options import add_data_options
+from jaxspeech.core.files import as_path
 
 _log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from jaxspeech.data.manifest import decoded, read_manifest
 
-    manifest = decoded(read_manifest(Path(options.data)))
+    manifest = decoded(read_manifest(as_path(options.data)))
     seconds = [utterance.seconds for utterance in manifest.utterances]
     words = sum(len(utterance.text.split()) for utterance in manifest.utterances)
     for warning in manifest.warnings:

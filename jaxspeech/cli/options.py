@@ -1,6 +1,6 @@
 """Options that several commands take."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 
 from jaxspeech.weights.names import DEFAULT_MODEL
 
@@ -17,3 +17,9 @@ def add_model_options(parser: ArgumentParser) -> None:
 def add_data_options(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a JSONL manifest")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)

@@ -2,13 +2,19 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
+
+from jaxspeech.cli.options import positive
+from jaxspeech.core.errors import InputError
 
 if TYPE_CHECKING:
     from jaxspeech.evaluation import Evaluation
     from jaxspeech.train.prepare import Run
 
 _SHOWN = 4
+# As a shell reports a process that a signal ended.
+_SIGNALLED = 128
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,21 +24,50 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "overrides", metavar="key=value", nargs="*", default=[], help="such as data.train=train.jsonl"
     )
+    several = parser.add_argument_group("several processes", "Start the same command in each.")
+    several.add_argument(
+        "--distributed", action="store_true", help="let JAX find a TPU, Slurm or Open MPI cluster"
+    )
+    several.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="or name the host of process 0, and a free port"
+    )
+    several.add_argument("--processes", metavar="N", type=positive, help="with --coordinator: how many")
+    several.add_argument("--process-id", metavar="I", type=int, help="with --coordinator: this one, from 0")
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.train.config_file import read_config
 
+    _check_cluster(options)
     written = read_config(options.config, options.overrides)
     config = written.config()
 
+    from jaxspeech.train import hosts
     from jaxspeech.train.loop import train
-    from jaxspeech.train.prepare import prepare
+    from jaxspeech.train.prepare import prepared
 
-    with written.locating():
-        prepared = prepare(config)
-    _summarize(prepared, train(prepared))
+    cluster = hosts.Cluster(options.coordinator, options.processes, options.process_id)
+    joining = hosts.joined(cluster) if options.distributed or options.coordinator else nullcontext()
+    with joining, written.locating(), prepared(config) as ready:
+        outcome = train(ready)
+    if outcome.signal:
+        return _SIGNALLED + outcome.signal
+    if hosts.is_main():
+        _summarize(ready, outcome.evaluation)
     return 0
+
+
+def _check_cluster(options: Namespace) -> None:
+    given = [value is not None for value in (options.coordinator, options.processes, options.process_id)]
+    if not any(given):
+        return
+    if not all(given):
+        raise InputError("--coordinator, --processes and --process-id go together; give all three")
+    host, _, port = options.coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator {options.coordinator!r} is not of the form HOST:PORT")
+    if not 0 <= options.process_id < options.processes:
+        raise InputError(f"--process-id {options.process_id} is not from 0 to {options.processes - 1}")
 
 
 def _summarize(prepared: "Run", evaluation: "Evaluation | None") -> None:

@@ -20,14 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from pathlib import Path
-
+    from jaxspeech.core.files import as_path
     from jaxspeech.data.audio import probe_seconds
 
     if options.format in ("srt", "vtt") and len(options.audio) > 1:
         raise InputError(f"--format {options.format} takes one audio file at a time")
     if len(options.audio) == 1:  # a mistyped name should not wait for a download
-        probe_seconds(Path(options.audio[0]))
+        probe_seconds(as_path(options.audio[0]))
 
     from jaxspeech.cli.subtitles import subtitles
     from jaxspeech.recognizer import load

@@ -1,8 +1,16 @@
-"""The one error that is the user's to fix."""
+"""The errors that reach the user as one line."""
 
 
 class InputError(Exception):
     """Bad input. The message is one line: where, what, and what to do."""
+
+    exit_status = 1
+
+
+class Unavailable(InputError):
+    """A failure that the same command may get past later: a lost host, a busy folder, the network."""
+
+    exit_status = 75
 
 
 def first_line(error: BaseException) -> str:
@@ -11,3 +19,9 @@ def first_line(error: BaseException) -> str:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def as_input_error(error: InputError | OSError) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    return InputError(f"{error.filename}: {first_line(error)}" if error.filename else first_line(error))

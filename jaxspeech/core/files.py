@@ -1,12 +1,17 @@
 """Reading users' text files, and writing ours so that a crash leaves none half done."""
 
 import codecs
+import io
 import json
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.remote import is_remote, remote_errors, remote_path
 
 # UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKED_ENCODINGS = (
@@ -15,18 +20,25 @@ _MARKED_ENCODINGS = (
 )
 
 
+def as_path(source: str | os.PathLike[str]) -> Path:
+    """A local path or a `gs://` one."""
+    text = os.fspath(source)
+    return remote_path(text) if text.startswith("gs://") else Path(text)
+
+
 def user_path(text: str) -> Path:
     """Not every shell expands the `~` in `key=~/path`."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    return as_path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def read_text(path: Path) -> str:
     """UTF-8 whatever the locale, unless a byte-order mark says otherwise. Lines end in LF."""
     try:
-        raw = path.read_bytes()
+        with remote_errors(path):
+            raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
-    encoding = next((name for marks, name in _MARKED_ENCODINGS if raw.startswith(marks)), "utf-8")
+    encoding = _encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
@@ -35,6 +47,24 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text (it holds zero bytes); save the file as UTF-8")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of `read_text`, without holding the whole file."""
+    with suppress(OSError, UnicodeError), remote_errors(path), path.open("rb") as file:
+        buffered = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
+        for line in io.TextIOWrapper(buffered, _encoding(buffered.peek(4))):
+            if "\0" in line:
+                break
+            yield line
+        else:
+            return
+    read_text(path)  # raises, with the cause and its line
+    raise InputError(f"{path}: changed or failed while it was being read")
+
+
+def _encoding(start: bytes) -> str:
+    return next((name for marks, name in _MARKED_ENCODINGS if start.startswith(marks)), "utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -48,12 +78,47 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if is_remote(path):  # an object appears whole or not at all
+        with remote_errors(path):
+            path.write_bytes(content)
+        return
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from error
     partial.replace(path)
+
+
+def exists(path: Path) -> bool:
+    with remote_errors(path):
+        return path.exists()
+
+
+def folder_names(path: Path) -> list[str]:
+    """None, if there is no such folder."""
+    with suppress(FileNotFoundError, NotADirectoryError), remote_errors(path):
+        return [entry.name for entry in path.iterdir()]
+    return []
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path):  # a bucket has no folders, only names
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def remove_folder(path: Path) -> None:
+    if not is_remote(path):
+        shutil.rmtree(path, ignore_errors=True)
+        return
+    with suppress(FileNotFoundError), remote_errors(path):
+        path.rmtree()  # type: ignore[attr-defined]
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

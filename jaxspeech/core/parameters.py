@@ -36,6 +36,13 @@ class PolicyModule(nnx.Module):
     policy: jmp.Policy = FLOAT32
 
 
+class Stackable(nnx.Module):
+    """A layer that can stand for a stack of its copies. `Structure` sets `rematerialize`."""
+
+    stacked: bool = False
+    rematerialize: bool = False
+
+
 def parameter(*shape: int, mean: float = 0.0, deviation: float = 0.0) -> nnx.Param[Array]:
     """Declares a shape and how to fill it, so building a model to load weights into costs nothing."""
     declared: Any = jax.ShapeDtypeStruct(shape, np.float32)
@@ -54,10 +61,13 @@ def _dotted(path: Iterable[object]) -> str:
 class Structure(Generic[_Module]):
     """A model under a precision, without its parameters. `bind` gives it some, inside any JAX transform."""
 
-    def __init__(self, model: _Module, precision: Precision | None = None) -> None:
+    def __init__(
+        self, model: _Module, precision: Precision | None = None, rematerialize: bool = False
+    ) -> None:
         self.precision = precision or Precision()
         self.model = nnx.clone(model)
         _set_policies(self.model, self.precision)
+        self._stacks = _prepare_stacks(self.model, rematerialize)
         self._graph, state = nnx.split(self.model)
         self._tree = jax.tree.structure(state)
         self._variables = {_dotted(path): variable for path, variable in nnx.to_flat_state(state)}
@@ -71,6 +81,9 @@ class Structure(Generic[_Module]):
     def bind(self, parameters: Mapping[str, Array]) -> _Module:
         state = jax.tree.unflatten(self._tree, [parameters[name] for name in self._order])
         return nnx.merge(self._graph, state)
+
+    def is_stacked(self, name: str) -> bool:
+        return name.startswith(self._stacks)
 
     def initialize(self, seed: int, names: Iterable[str] | None = None) -> Parameters:
         """Starting values, which depend on the seed and the name alone. Plain Flax layers keep their own."""
@@ -98,6 +111,16 @@ def _select(paths: Iterable[str], pattern: str, purpose: str) -> set[str]:
         parts = ", ".join(sorted({path.split(".")[0] for path in paths}))
         raise InputError(f"{purpose} {pattern!r} matches nothing in the model, whose parts are {parts}")
     return selected
+
+
+def _prepare_stacks(model: nnx.Module, rematerialize: bool) -> tuple[str, ...]:
+    """Returns how the names of their parameters start."""
+    stacks = {
+        path: node for path, node in nnx.iter_graph(model) if isinstance(node, Stackable) and node.stacked
+    }
+    for stack in stacks.values():
+        stack.rematerialize = rematerialize
+    return tuple(f"{_dotted(path)}." for path in stacks)
 
 
 def _set_policies(model: nnx.Module, precision: Precision) -> None:

@@ -1,7 +1,8 @@
 """Losses and metrics as sums with counts. Nobody divides until the counts are global."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -57,3 +58,24 @@ def weighted_loss(
     """These rows' share of the loss of a whole batch whose global counts are `counts`. Shares add up."""
     shares = [weights[name] * _ratio(term.total, counts[name]) for name, term in terms.items()]
     return jnp.stack(shares).sum()
+
+
+def global_value_and_grad(function: Callable[..., Term], axis_name: str) -> Callable[..., tuple[Scalar, Any]]:
+    """`jax.value_and_grad` of a term's mean over all devices on a `pmap` or `shard_map` axis.
+
+    `function(parameters, ...)` gives the term of one device's rows. Every device gets the same result.
+    """
+
+    def share(parameters: Any, *arguments: Any) -> Scalar:
+        term = function(parameters, *arguments)
+        return _ratio(jnp.asarray(term.total), jnp.asarray(jax.lax.psum(term.count, axis_name)))
+
+    def reduced(parameters: Any, *arguments: Any) -> tuple[Scalar, Any]:
+        # `shard_map` sums the gradient of a replicated value by itself, and `pmap` does not. A value that
+        # depends on the device's index is summed by neither.
+        here = jax.lax.axis_index(axis_name) >= 0
+        own = jax.tree.map(lambda array: jnp.where(here, array, array), parameters)
+        result: tuple[Scalar, Any] = jax.lax.psum(jax.value_and_grad(share)(own, *arguments), axis_name)
+        return result
+
+    return reduced

@@ -8,12 +8,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 import soxr
 
 from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.remote import is_remote, remote_errors
 from jaxspeech.data.containers import find_sample_chunk, mp3_states_its_length
 from jaxspeech.text.quoting import quote
 
@@ -44,15 +46,16 @@ class AudioError(InputError):
 
 def probe_seconds(path: Path) -> float:
     """From the header alone, so damage inside a compressed file shows only in `read_audio`."""
-    with _open(path) as sound:
+    with _open(path, _download(path)) as sound:
         return float(sound.frames / sound.samplerate)
 
 
 def read_audio(path: Path, sample_rate: int) -> np.ndarray:
     """The mean of the file's channels at `sample_rate`, as float32."""
-    with _open(path) as sound:
+    content = _download(path)
+    with _open(path, content) as sound:
         samples = sound.read(sound.frames, dtype="float32", always_2d=True)
-        if len(samples) < _fewest_frames(sound, path):
+        if len(samples) < _fewest_frames(sound, path, content):
             raise AudioError(path, f"truncated: {len(samples)} of {sound.frames} samples are there")
         source_rate = sound.samplerate
     if not np.isfinite(samples).all():
@@ -94,12 +97,29 @@ def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
     return np.pad(changed, (0, length - len(changed)))
 
 
+def _download(path: Path) -> bytes | None:
+    """A remote file's bytes, in one request. None for a local file."""
+    if not is_remote(path):
+        return None
+    with _explained(path), remote_errors(path):
+        return path.read_bytes()
+
+
+def _raw(path: Path, content: bytes | None) -> BinaryIO:
+    return path.open("rb") if content is None else io.BytesIO(content)
+
+
 @contextmanager
-def _open(path: Path) -> Iterator[soundfile.SoundFile]:
+def _open(path: Path, content: bytes | None) -> Iterator[soundfile.SoundFile]:
+    with _explained(path), soundfile.SoundFile(_checked_source(path, content)) as sound:
+        _check_length(sound, path)
+        yield sound
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with soundfile.SoundFile(_checked_source(path)) as sound:
-            _check_length(sound, path)
-            yield sound
+        yield
     except (FileNotFoundError, NotADirectoryError) as error:
         raise AudioError(path, None) from error
     except soundfile.LibsndfileError as error:
@@ -114,20 +134,21 @@ def _describe_damage(error: soundfile.LibsndfileError) -> str:
     return f"corrupt or truncated ({error.error_string.removeprefix('Error : ').strip().rstrip('.')})"
 
 
-def _checked_source(path: Path) -> str | bytes | io.BytesIO:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
+def _checked_source(path: Path, content: bytes | None) -> str | bytes | io.BytesIO:
+    if content is None and not stat.S_ISREG(path.stat().st_mode):
         raise AudioError(path, "it is a directory" if path.is_dir() else "it is not a regular file")
-    if status.st_size == 0:
-        raise AudioError(path, "the file is empty")
-    with path.open("rb") as file:
+    with _raw(path, content) as file:
+        if not file.read(1):
+            raise AudioError(path, "the file is empty")
         chunk = find_sample_chunk(file)
     if chunk and chunk.truncated:
         raise AudioError(path, f"truncated: {chunk.present} of {chunk.stated} bytes of samples are there")
     if chunk and chunk.stated == 0 and chunk.present:
         # Zero is a placeholder too, but one that libsndfile takes at its word.
-        content = path.read_bytes()
-        return io.BytesIO(content[: chunk.start - 4] + b"\xff" * 4 + content[chunk.start :])
+        content = content or path.read_bytes()
+        content = content[: chunk.start - 4] + b"\xff" * 4 + content[chunk.start :]
+    if content is not None:
+        return io.BytesIO(content)
     # Absolute, because libsndfile reads "-" as standard input; bytes, for names the locale cannot spell.
     return str(path.absolute()) if os.name == "nt" else os.fsencode(path.absolute())
 
@@ -141,10 +162,10 @@ def _check_length(sound: soundfile.SoundFile, path: Path) -> None:
         raise AudioError(path, "it holds no samples")
 
 
-def _fewest_frames(sound: soundfile.SoundFile, path: Path) -> float:
+def _fewest_frames(sound: soundfile.SoundFile, path: Path, content: bytes | None) -> float:
     if sound.format != "MP3":
         return int(sound.frames)
-    with path.open("rb") as file:
+    with _raw(path, content) as file:
         stated = sound.frames if mp3_states_its_length(file) else 0
     return max(1.0, float(stated - _MP3_SLACK_SECONDS * sound.samplerate))
 

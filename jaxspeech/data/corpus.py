@@ -1,13 +1,13 @@
-"""From a manifest's utterances to training examples and a validation split."""
+"""What can be said of a corpus as a whole: its validation split, its fingerprint, its foreign text."""
 
+import hashlib
+import itertools
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError
-from jaxspeech.data.loader import Example
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
@@ -22,31 +22,34 @@ def hold_out(utterances: Sequence[Utterance], share: float) -> tuple[list[Uttera
     """
     speakers = {utterance.speaker for utterance in utterances}
     by_speaker = None not in speakers and len(speakers) * share >= 1
-    groups = [str(row.speaker) if by_speaker else f"{row.audio.name} {row.text}" for row in utterances]
-    sizes, wanted = Counter(groups), min(int(share * len(utterances)), _MOST_HELD_OUT)
-    held: set[str] = set()
-    for group in sorted(sizes, key=lambda name: (zlib.crc32(name.encode(errors="replace")), name)):
-        if wanted > 0 and sizes[group] <= 2 * wanted and len(held) + 1 < len(sizes):
-            held.add(group)
-            wanted -= sizes[group]
-    train = [utterance for utterance, group in zip(utterances, groups, strict=True) if group not in held]
-    valid = [utterance for utterance, group in zip(utterances, groups, strict=True) if group in held]
-    return train, valid
+    wanted = min(int(share * len(utterances)), _MOST_HELD_OUT)
+    held: set[int] = set()
+    for group in _groups(
+        utterances, lambda row: str(row.speaker) if by_speaker else f"{row.file_name} {row.text}"
+    ):
+        if len(held) >= wanted:
+            break
+        if len(group) <= 2 * (wanted - len(held)) and len(held) + len(group) < len(utterances):
+            held.update(group)
+    train = [utterance for index, utterance in enumerate(utterances) if index not in held]
+    return train, [utterances[index] for index in sorted(held)]
 
 
-def encode_examples(
-    utterances: Sequence[Utterance], tokenizer: Tokenizer, max_seconds: float
-) -> tuple[list[Example], list[str]]:
-    """The examples, and a problem for each utterance that cannot be one."""
-    examples, problems = [], []
-    for utterance in utterances:
-        try:
-            if utterance.seconds > max_seconds:
-                raise InputError(f"lasts {utterance.seconds:.1f} s, over data.max_seconds={max_seconds:g}")
-            examples.append(Example(utterance, np.array(tokenizer.encode(utterance.text), np.int32)))
-        except InputError as error:
-            problems.append(f"{utterance.where}: {error}")
-    return examples, problems
+def _groups(utterances: Sequence[Utterance], name: Callable[[Utterance], str]) -> Iterator[list[int]]:
+    """The indices of the utterances of each name, in the order of the names' checksums."""
+    checksums = np.fromiter((zlib.crc32(name(row).encode(errors="replace")) for row in utterances), np.uint32)
+    for _, alike in itertools.groupby(map(int, checksums.argsort()), checksums.__getitem__):
+        named = sorted((name(utterances[index]), index) for index in alike)
+        for _, group in itertools.groupby(named, lambda pair: pair[0]):
+            yield [index for _, index in group]
+
+
+def fingerprint(utterances: Sequence[Utterance]) -> str:
+    """Of the files' names, the texts and the lengths, in order. A corpus that has moved keeps it."""
+    digest = hashlib.sha256()
+    for row in utterances:
+        digest.update(f"{row.file_name}\0{row.text}\0{row.seconds:.4f}\0".encode(errors="replace"))
+    return digest.hexdigest()
 
 
 def describe_unknown(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> str | None:

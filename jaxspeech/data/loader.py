@@ -1,63 +1,64 @@
 """Turns planned batches into arrays, on background threads."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError
+from jaxspeech.core.errors import InputError, Unavailable
 from jaxspeech.core.model import Batch
 from jaxspeech.core.padded import Padded
 from jaxspeech.data.audio import change_speed, read_audio
+from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import Utterance
-from jaxspeech.data.plan import PlannedBatch, Position
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    utterance: Utterance
-    labels: np.ndarray
+from jaxspeech.data.plan import Bucket, PlannedBatch, Position
 
 
 @dataclass(frozen=True)
 class LoadedBatch:
-    """`unreadable` has a message for each example whose row is empty because its audio failed."""
+    """`unreadable` has a message for each row that is empty because its audio failed."""
 
     batch: Batch
     position: Position
-    unreadable: dict[int, str]
+    unreadable: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Loader:
-    """Fills each batch with zero-length rows, numbered -1, up to a multiple of `row_multiple`."""
+    """`own_rows` gives the rows of a bucket's batches that this host holds; it reads no others.
 
-    examples: Sequence[Example]
+    Rows past the planned ones have zero length and the number -1.
+    """
+
+    examples: Examples
     sample_rate: int
-    row_multiple: int = 1
+    own_rows: Callable[[Bucket], Sequence[int]]
 
     def load(self, planned: PlannedBatch, position: Position) -> LoadedBatch:
-        bucket = planned.bucket
-        rows = -(-bucket.rows // self.row_multiple) * self.row_multiple
-        audio, labels = [np.zeros(0, np.float32)] * rows, [np.zeros(0, np.int32)] * rows
-        numbers: Any = np.full(rows, -1, np.int32)
-        unreadable = {}
-        for row, (number, speed) in enumerate(
-            zip(planned.utterances.tolist(), planned.speeds.tolist(), strict=True)
-        ):
-            example = self.examples[number]
+        bucket, rows = planned.bucket, self.own_rows(planned.bucket)
+        audio, labels = [np.zeros(0, np.float32)] * len(rows), [np.zeros(0, np.int32)] * len(rows)
+        numbers: Any = np.full(len(rows), -1, np.int32)
+        unreadable: list[str] = []
+        warnings: list[str] = []
+        for slot, row in enumerate(rows):
+            if row >= len(planned.utterances):
+                continue
+            example = self.examples[number := int(planned.utterances[row])]
             try:
-                audio[row] = self._waveform(example.utterance, speed, bucket.samples)
-                labels[row], numbers[row] = example.labels, number
+                audio[slot] = self._waveform(example.utterance, float(planned.speeds[row]), bucket, warnings)
+                labels[slot], numbers[slot] = example.labels, number
+            except Unavailable:
+                raise  # the row is not at fault, and leaving it out would change the result
             except InputError as error:
-                unreadable[number] = f"{example.utterance.where}: {error}"
+                unreadable.append(f"{example.utterance.where}: {error}")
         batch = Batch(
             Padded.from_rows(audio, bucket.samples), Padded.from_rows(labels, bucket.labels), numbers
         )
-        return LoadedBatch(batch, position, unreadable)
+        return LoadedBatch(batch, position, unreadable, warnings)
 
     def stream(
         self, plan: Iterable[tuple[PlannedBatch, Position]], workers: int
@@ -74,8 +75,15 @@ class Loader:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _waveform(self, utterance: Utterance, speed: float, room: int) -> np.ndarray:
-        samples = change_speed(read_audio(utterance.audio, self.sample_rate), speed)
-        if len(samples) > room:
-            raise InputError(f"the audio is longer than the {utterance.seconds:.2f} s that its header stated")
-        return samples
+    def _waveform(
+        self, utterance: Utterance, speed: float, bucket: Bucket, warnings: list[str]
+    ) -> np.ndarray:
+        samples = read_audio(utterance.audio, self.sample_rate)
+        changed, seconds = change_speed(samples, speed), len(samples) / self.sample_rate
+        if len(changed) > bucket.samples:
+            raise InputError(
+                f"the audio lasts {seconds:.2f} s, not the {utterance.seconds:.2f} s stated for it"
+            )
+        if warning := utterance.duration_warning(seconds):
+            warnings.append(warning)
+        return changed

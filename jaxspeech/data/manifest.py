@@ -1,29 +1,37 @@
 """JSON Lines manifests: `{"audio", "text"}` a row, with optional `id`, `duration` and `speaker`."""
 
 import json
+import math
+import os
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import read_text
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path, read_lines, read_text
+from jaxspeech.core.remote import is_remote
 from jaxspeech.data.audio import AudioError, probe_seconds, read_audio
+from jaxspeech.data.rows import ROW_EXAMPLE, parse_row
 from jaxspeech.text.quoting import quote
 
-_SPAN_KEYS = ("offset", "start", "end", "start_time", "end_time")
-_ROW_EXAMPLE = '{"audio": "a.wav", "text": "hello"}'
-_JSON_TYPES = {str: "a string", bool: "true or false", list: "a list", dict: "an object", type(None): "null"}
+Durations = Literal["audio", "manifest"]
+
 # Codecs pad, and people round, by less than this.
-_DURATION_SLACK_SECONDS = 0.25
+DURATION_SLACK_SECONDS = 0.25
+_MOST_LOCAL_PROBES = 50_000
+_SPOT_CHECKS = 200
+_DOWNLOAD_THREADS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Utterance:
-    """One good row. `seconds` comes from the audio's header, never from the manifest."""
+class Utterance(NamedTuple):
+    """One good row, with `source` as the row spells it. Paths are made on demand: a million cost seconds."""
 
-    id: str
-    audio: Path
+    name: str | None
+    source: str
     text: str
     seconds: float
     speaker: str | None
@@ -31,8 +39,29 @@ class Utterance:
     line: int
 
     @property
+    def audio(self) -> Path:
+        return _locate(self.manifest, self.source)
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.source)  # noqa: PTH119
+
+    @property
+    def id(self) -> str:
+        """The line keeps made-up ids apart when rows share a file, or files share a name."""
+        return f"{self.audio.stem}-{self.line}" if self.name is None else self.name
+
+    @property
     def where(self) -> str:
         return f"{self.manifest}:{self.line}"
+
+    def duration_warning(self, actual: float) -> str | None:
+        if abs(self.seconds - actual) > DURATION_SLACK_SECONDS:
+            return (
+                f"{self.where}: duration says {self.seconds:.2f} s but audio {quote(self.source)} "
+                f"lasts {actual:.2f} s; using the audio's"
+            )
+        return None
 
 
 @dataclass(frozen=True)
@@ -43,28 +72,32 @@ class Manifest:
     utterances: list[Utterance]
     problems: list[str]
     warnings: list[str]
+    durations: Durations = "audio"
 
 
-def read_manifest(path: Path) -> Manifest:
-    """Lists every bad row in one pass. Raises only when the file as a whole is no manifest."""
-    manifest = Manifest(path, [], [], [])
-    lines_by_id: dict[str, int] = {}
-    for line, content in _read_lines(path):
-        try:
-            row = _parse_row(content)
-            _claim_id(row, line, lines_by_id)
-            utterance = _to_utterance(row, path, line)
-        except InputError as error:
-            manifest.problems.append(f"{path}:{line}: {error}")
-            continue
-        manifest.utterances.append(utterance)
-        stated = row.get("duration")
-        if stated is not None and abs(stated - utterance.seconds) > _DURATION_SLACK_SECONDS:
-            manifest.warnings.append(
-                f"{utterance.where}: duration says {stated:.2f} s but audio {quote(row['audio'])} "
-                f"lasts {utterance.seconds:.2f} s; using the audio's"
-            )
-    return manifest
+def read_manifest(path: Path, durations: Literal["auto", Durations] = "audio") -> Manifest:
+    """Lists every bad row in one pass. Raises only when the file as a whole is no manifest.
+
+    Lengths come from the audio's headers, or with `manifest` from each row that states one. `auto`
+    takes the manifest's word where opening every file would be slow and a sample bears it out.
+    """
+    stated, problems = _read_rows(path)
+    if durations == "auto":
+        durations = "manifest" if _worth_trusting(stated) else "audio"
+    unknown = [row for row in stated if durations == "audio" or math.isnan(row.seconds)]
+    probed = dict(zip((row.line for row in unknown), _probe(unknown), strict=True))
+    utterances, warnings = [], []
+    for row in stated:
+        if (found := probed.get(row.line)) is None:
+            utterances.append(row)
+        elif isinstance(found, str):
+            problems[row.line] = found
+        else:
+            utterances.append(row._replace(seconds=found))
+            if warning := row.duration_warning(found):
+                warnings.append(warning)
+    listed = [f"{path}:{line}: {problem}" for line, problem in sorted(problems.items())]
+    return Manifest(path, utterances, listed, warnings, durations)
 
 
 def decoded(manifest: Manifest) -> Manifest:
@@ -74,26 +107,34 @@ def decoded(manifest: Manifest) -> Manifest:
         try:
             read_audio(utterance.audio, 16000)
             checked.utterances.append(utterance)
-        except InputError as error:
+        except AudioError as error:
             checked.problems.append(f"{utterance.where}: {error}")
     return checked
 
 
-def _read_lines(path: Path) -> list[tuple[int, str]]:
-    text = read_text(path)
-    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-    # Files joined end to end keep a byte-order mark at the start of each part.
-    stripped = (content.lstrip("\ufeff").strip() for content in text.split("\n"))
-    lines = [(line, content) for line, content in enumerate(stripped, start=1) if content]
-    if not lines:
+def _read_rows(path: Path) -> tuple[list[Utterance], dict[int, str]]:
+    """Utterances with the stated length, or NaN for none, and the problems by line."""
+    utterances, problems, any_object = [], {}, False
+    lines_by_id: dict[str, int] = {}
+    for line, raw in enumerate(read_lines(path), start=1):
+        # Files joined end to end keep a byte-order mark at the start of each part.
+        if not (content := raw.lstrip("\ufeff").strip()):
+            continue
+        any_object |= content[0] == "{"
+        try:
+            utterance = _to_utterance(parse_row(content), path, line)
+            if utterance.name is not None and (first := lines_by_id.setdefault(utterance.name, line)) != line:
+                raise InputError(f"duplicate id {quote(utterance.name)} (first on line {first})")
+            utterances.append(utterance)
+        except InputError as error:
+            problems[line] = str(error)
+    if not utterances and not problems:
         raise InputError(f"{path}: the manifest is empty")
-    if not any(content.startswith("{") for _, content in lines) or (
-        len(lines) > 1 and _is_one_document(text)
-    ):
-        raise InputError(
-            f"{path}: not a JSON Lines manifest; each line must be an object like {_ROW_EXAMPLE}"
-        )
-    return lines
+    # A document that spans lines has at least a first and a last that are no rows.
+    spans_lines = len(problems) > 1 and not (utterances and utterances[0].line < min(problems))
+    if not any_object or (spans_lines and _is_one_document(read_text(path))):
+        raise InputError(f"{path}: not a JSON Lines manifest; each line must be an object like {ROW_EXAMPLE}")
+    return utterances, problems
 
 
 def _is_one_document(text: str) -> bool:
@@ -104,78 +145,51 @@ def _is_one_document(text: str) -> bool:
     return True
 
 
-def _parse_row(content: str) -> dict[str, Any]:
-    try:
-        row = json.loads(content, object_pairs_hook=_without_duplicates)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON: {first_line(error)}") from error
-    if not isinstance(row, dict):
-        raise InputError(f"expected an object like {_ROW_EXAMPLE}, not {_json_type(row)}")
-    _check_required(row)
-    _check_optional(row)
-    return row
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in row:
-            raise InputError(f"key {quote(key)} appears twice")
-        row[key] = value
-    return row
-
-
-def _json_type(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "a number")
-
-
-def _check_required(row: dict[str, Any]) -> None:
-    for key in ("audio", "text"):
-        if key not in row:
-            raise InputError(f'"{key}" is missing (the row has {", ".join(map(quote, row)) or "no keys"})')
-        if not isinstance(row[key], str):
-            raise InputError(f'"{key}" must be a string, not {_json_type(row[key])}')
-    if not row["audio"]:
-        raise InputError('"audio" is empty; give the path of a file')
-
-
-def _check_optional(row: dict[str, Any]) -> None:
-    for key in _SPAN_KEYS:
-        if row.get(key) is not None:
-            raise InputError(
-                f'"{key}" selects part of a file, which is not supported; cut the audio into files'
-            )
-    for key in ("id", "speaker"):
-        if row.get(key) is not None and type(row[key]) not in (str, int):
-            raise InputError(f'"{key}" must be a string or a whole number, not {_json_type(row[key])}')
-    for key in ("id", "speaker", "text"):
-        try:
-            str(row.get(key)).encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f'"{key}" holds half of a Unicode surrogate pair') from error
-    duration = row.get("duration")
-    if duration is not None and not (type(duration) in (int, float) and 0 <= duration <= sys.float_info.max):
-        raise InputError('"duration" must be a number of seconds, 0 or more')
-
-
-def _claim_id(row: dict[str, Any], line: int, lines_by_id: dict[str, int]) -> None:
-    if row.get("id") is not None and (first := lines_by_id.setdefault(str(row["id"]), line)) != line:
-        raise InputError(f"duplicate id {quote(str(row['id']))} (first on line {first})")
-
-
 def _to_utterance(row: dict[str, Any], manifest: Path, line: int) -> Utterance:
-    audio = manifest.parent / row["audio"]
-    try:
-        seconds = probe_seconds(audio)
-    except AudioError as error:
-        looked_beside = error.cause is None and not Path(row["audio"]).is_absolute()
-        hint = " (looked beside the manifest)" if looked_beside else ""
-        raise InputError(error.describe(row["audio"]) + hint) from error
-    # The line keeps made-up ids apart when rows share a file, or files share a name.
-    name = f"{audio.stem}-{line}" if row.get("id") is None else str(row["id"])
-    speaker = None if row.get("speaker") is None else str(row["speaker"])
-    return Utterance(name, audio, row["text"], seconds, speaker, manifest, line)
+    name, speaker, duration = row.get("id"), row.get("speaker"), row.get("duration")
+    return Utterance(
+        None if name is None else str(name),
+        row["audio"],
+        row["text"],
+        math.nan if duration is None else float(duration),
+        None if speaker is None else sys.intern(str(speaker)),
+        manifest,
+        line,
+    )
+
+
+def _locate(manifest: Path, source: str) -> Path:
+    path = as_path(source)
+    return path if path.is_absolute() else manifest.parent / source
+
+
+def _worth_trusting(stated: Sequence[Utterance]) -> bool:
+    if len(stated) <= _SPOT_CHECKS or not (len(stated) > _MOST_LOCAL_PROBES or _are_remote(stated)):
+        return False
+    sample = stated[:: len(stated) // _SPOT_CHECKS]
+    return all(
+        not isinstance(found, str) and not row.duration_warning(found)
+        for row, found in zip(sample, _probe(sample), strict=True)
+    )
+
+
+def _are_remote(rows: Sequence[Utterance]) -> bool:
+    return bool(rows) and (is_remote(rows[0].manifest) or rows[0].source.startswith("gs://"))
+
+
+def _probe(rows: Sequence[Utterance]) -> list[float | str]:
+    """Each row's seconds, or why its audio cannot be opened."""
+
+    @lru_cache(_MOST_LOCAL_PROBES)
+    def probe(source: str) -> float | str:
+        try:
+            return probe_seconds(_locate(rows[0].manifest, source))
+        except AudioError as error:
+            looked_beside = error.cause is None and not as_path(source).is_absolute()
+            return error.describe(source) + " (looked beside the manifest)" * looked_beside
+
+    sources = [row.source for row in rows]
+    if not _are_remote(rows):
+        return list(map(probe, sources))
+    with ThreadPoolExecutor(_DOWNLOAD_THREADS) as pool:
+        return list(pool.map(probe, sources))

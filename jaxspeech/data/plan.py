@@ -32,6 +32,20 @@ class PlannedBatch:
     speeds: np.ndarray
 
 
+@dataclass(frozen=True)
+class BatchSize:
+    """Upper limits on a batch, its padding included. Each that is given holds."""
+
+    samples: int | None = None
+    tokens: int | None = None
+    utterances: int | None = None
+
+    def rows(self, samples: int, labels: int) -> int:
+        """At least one, however long it is."""
+        limits = ((self.samples, samples), (self.tokens, labels), (self.utterances, 1))
+        return max(min(limit // each for limit, each in limits if limit is not None), 1)
+
+
 class BatchPlan:
     """A pure function of the lengths, the seed and the batch size, so a `Position` is enough to resume."""
 
@@ -39,28 +53,27 @@ class BatchPlan:
         self,
         samples: np.ndarray,
         labels: np.ndarray,
-        batch_samples: int,
+        size: BatchSize,
         buckets: int,
         speeds: Sequence[float],
         seed: int,
     ) -> None:
         self._speeds = np.asarray(speeds)
         self._seed = seed
+        self._batch_counts: dict[int, int] = {}
         # Two spare samples, because resampling and the change of speed each round the length.
         lengths = np.ceil(samples[:, None] / self._speeds).astype(np.int64) + 2
         widths = _least_padding_widths(-(-lengths.ravel() // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, buckets)
-        self._bucket_of = np.searchsorted(widths, lengths)
+        self._bucket_of = np.searchsorted(widths, lengths).astype(np.uint8)
         self.buckets = []
         for index, width in enumerate(widths):
             members = (self._bucket_of == index).any(axis=1)
-            rows = min(max(batch_samples // width, 1), int(members.sum()))
-            self.buckets.append(Bucket(rows, width, max(int(labels[members].max()), 1)))
+            longest = max(int(labels[members].max()), 1)
+            self.buckets.append(Bucket(min(size.rows(width, longest), int(members.sum())), width, longest))
 
     def epoch(self, epoch: int) -> list[PlannedBatch]:
         """Every utterance once, at one of the speeds."""
-        generator = np.random.default_rng([self._seed, epoch])
-        order = generator.permutation(len(self._bucket_of))
-        speeds = generator.integers(len(self._speeds), size=len(order))
+        generator, order, speeds = self._shuffle(epoch)
         bucket_of = self._bucket_of[order, speeds]
         batches = []
         for index, bucket in enumerate(self.buckets):
@@ -70,12 +83,28 @@ class BatchPlan:
                 batches += [PlannedBatch(bucket, order[part], self._speeds[speeds[part]]) for part in parts]
         return [batches[index] for index in generator.permutation(len(batches))]
 
+    def batches_in(self, epoch: int) -> int:
+        """The length of `epoch(epoch)`, without building it."""
+        if epoch not in self._batch_counts:
+            _, order, speeds = self._shuffle(epoch)
+            sizes = np.bincount(self._bucket_of[order, speeds], minlength=len(self.buckets))
+            self._batch_counts[epoch] = int((-(-sizes // [bucket.rows for bucket in self.buckets])).sum())
+        return self._batch_counts[epoch]
+
+    def ends_epoch(self, position: Position) -> bool:
+        return position.batch == self.batches_in(position.epoch)
+
     def after(self, start: Position) -> Iterator[tuple[PlannedBatch, Position]]:
         """Batches without end, each with the position that follows it."""
         for epoch in itertools.count(start.epoch):
             batches = self.epoch(epoch)
             for index in range(start.batch if epoch == start.epoch else 0, len(batches)):
                 yield batches[index], Position(epoch, index + 1)
+
+    def _shuffle(self, epoch: int) -> tuple[np.random.Generator, np.ndarray, np.ndarray]:
+        generator = np.random.default_rng([self._seed, epoch])
+        order = generator.permutation(len(self._bucket_of))
+        return generator, order, generator.integers(len(self._speeds), size=len(order))
 
 
 def _least_padding_widths(lengths: np.ndarray, buckets: int) -> list[int]:

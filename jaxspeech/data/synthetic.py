@@ -1,5 +1,6 @@
 """A corpus of synthetic spoken digits, so that training can be tried with nothing to download."""
 
+import io
 import json
 import wave
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import write_atomic
+from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
 from jaxspeech.data.manifest import read_manifest
 
@@ -16,9 +17,13 @@ _SPEAKERS = {"train": range(60), "valid": range(60, 66)}
 _UTTERANCES_PER_SPEAKER = 10
 
 
+def synthetic_manifests(folder: Path) -> tuple[Path, Path]:
+    return folder / "train.jsonl", folder / "valid.jsonl"
+
+
 def synthesize_digits(folder: Path) -> tuple[Path, Path]:
     """The training and the held-out manifest. A complete corpus already in `folder` is reused."""
-    manifests = {split: folder / f"{split}.jsonl" for split in _SPEAKERS}
+    manifests = dict(zip(_SPEAKERS, synthetic_manifests(folder), strict=True))
     if not all(_is_complete(path, _SPEAKERS[split]) for split, path in manifests.items()):
         try:
             _write_corpus(folder, manifests)
@@ -35,7 +40,7 @@ def _is_complete(manifest: Path, speakers: range) -> bool:
 
 
 def _write_corpus(folder: Path, manifests: dict[str, Path]) -> None:
-    (folder / "audio").mkdir(parents=True, exist_ok=True)
+    make_folder(folder / "audio")
     rows = {
         split: [row for speaker in speakers for row in _record_speaker(folder, speaker)]
         for split, speakers in _SPEAKERS.items()
@@ -66,8 +71,10 @@ def _record_speaker(folder: Path, number: int) -> Iterator[dict[str, str | float
 
 def _write_wav(path: Path, samples: np.ndarray) -> None:
     # Not soundfile, which waits for the disk after each of these hundreds of files.
-    with path.open("wb") as file, wave.open(file, "wb") as sound:
+    content = io.BytesIO()
+    with wave.open(content, "wb") as sound:
         sound.setnchannels(1)
         sound.setsampwidth(2)
         sound.setframerate(SAMPLE_RATE)
         sound.writeframes(np.round(samples * 32767).astype(np.int16).tobytes())
+    path.write_bytes(content.getvalue())

@@ -1,28 +1,83 @@
-"""`metrics.jsonl`: one line a step, and one a validation."""
+"""`metrics.jsonl`: one line a step."""
 
 import json
 import math
+import os
+import time
+from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from jaxspeech.core.files import write_atomic
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import exists, write_atomic
+from jaxspeech.core.remote import is_remote, remote_errors
+
+_UPLOAD_SECONDS = 60
 
 
 class MetricsLog:
-    def __init__(self, path: Path, last_step: int) -> None:
-        """Drops lines past `last_step`, whose steps a resumed run is about to repeat."""
-        self._path = path
-        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        write_atomic(path, b"".join(line for line in lines if _step(line) <= last_step))
+    """With no path it writes nothing. Nothing can be appended in a bucket, so a local copy is uploaded."""
 
-    def write(self, record: dict[str, Any]) -> None:
-        """JSON has no NaN or infinity, so they are written as null."""
-        plain = {
-            key: None if isinstance(value, float) and not math.isfinite(value) else value
-            for key, value in record.items()
-        }
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(plain, ensure_ascii=False) + "\n")
+    def __init__(self, path: Path | None, last_step: int) -> None:
+        """Drops lines past `last_step`, whose steps a resumed run is about to repeat."""
+        self._path, self._local = path, path
+        self._uploaded = time.monotonic()
+        if path and is_remote(path):
+            self._scratch = TemporaryDirectory(prefix="jaxspeech-metrics-")
+            self._local = Path(self._scratch.name) / path.name
+            with remote_errors(path):
+                self._local.write_bytes(path.read_bytes() if exists(path) else b"")
+        if self._local and self._local.exists():
+            with self._local.open("r+b") as file:
+                file.truncate(_end_of(file, last_step))
+
+    def write(self, record: dict[str, Any], durably: bool = False) -> None:
+        if self._local is None:
+            return
+        try:
+            with self._local.open("ab") as file:
+                file.write(_line(record))
+                if durably:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise InputError(
+                f"{self._local}: cannot be written: {first_line(error)}; earlier checkpoints are whole"
+            ) from error
+        if durably or time.monotonic() > self._uploaded + _UPLOAD_SECONDS:
+            self._upload()
+
+    def amend(self, step: int, additions: dict[str, Any]) -> None:
+        """Adds keys to the last line, if it is that of `step`."""
+        if self._local and self._local.exists():
+            *earlier, last = self._local.read_bytes().splitlines(keepends=True) or [b""]
+            if _step(last) == step:
+                write_atomic(self._local, b"".join([*earlier, _line(json.loads(last) | additions)]))
+                self._upload()
+
+    def _upload(self) -> None:
+        if self._path and self._local and self._path != self._local:
+            write_atomic(self._path, self._local.read_bytes())
+        self._uploaded = time.monotonic()
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    """JSON has no NaN or infinity, so they are written as null."""
+    plain = {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in record.items()
+    }
+    return (json.dumps(plain, ensure_ascii=False) + "\n").encode()
+
+
+def _end_of(lines: Iterable[bytes], last_step: int) -> int:
+    end = offset = 0
+    for line in lines:
+        offset += len(line)
+        if _step(line) <= last_step:
+            end = offset
+    return end
 
 
 def _step(line: bytes) -> float:

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 class Progress:
-    def __init__(self, done: int, total: int, log_every: int) -> None:
+    def __init__(self, done: int, total: int, log_every: int, shown: bool = True) -> None:
         self._total, self._log_every = total, log_every
         self._seconds: deque[float] = deque(maxlen=200)
         self._losses: deque[float] = deque(maxlen=log_every)
@@ -25,7 +25,7 @@ class Progress:
         )
         self._bar = progress.Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
         self._task = self._bar.add_task("compiling", total=total, completed=done)
-        self._live = console.is_terminal
+        self._live = shown and console.is_terminal
 
     def __enter__(self) -> Self:
         if self._live:

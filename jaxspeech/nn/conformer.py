@@ -6,7 +6,7 @@ from jaxtyping import Array, Float32
 
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import parameter
+from jaxspeech.core.parameters import Stackable, parameter
 from jaxspeech.core.types import Lengths
 from jaxspeech.nn.attention import RelativeSelfAttention
 from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear
@@ -58,7 +58,7 @@ class ConvolutionModule(nnx.Module):
         return self.output(jax.nn.silu(self.norm(mixed)))
 
 
-class ConformerBlock(nnx.Module):
+class ConformerBlock(Stackable):
     def __init__(self, width: int, heads: int, hidden: int, taps: int, dropout_rate: float) -> None:
         self.first_norm = LayerNorm(width)
         self.first_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)

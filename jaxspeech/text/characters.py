@@ -25,10 +25,13 @@ class CharacterTokenizer(Tokenizer):
     @classmethod
     def build(cls, texts: Iterable[str], normalizer: Normalizer) -> Self:
         """The blank, the delimiter, then the texts' characters in code point order."""
-        alphabet = {character for text in texts for character in normalizer(text)} - {" ", DELIMITER}
+        alphabet = normalizer.alphabet(texts) - {DELIMITER}
         if not alphabet:
             raise InputError("cannot build a vocabulary: every transcript is empty")
         return cls((BLANK_TOKEN, DELIMITER, *sorted(alphabet)), 0, normalizer)
+
+    def word_gap(self) -> list[int] | None:
+        return [self._ids[" "]] if " " in self._ids else None
 
     def _spelling(self, token_id: int) -> str:
         token = self.tokens[token_id]

@@ -1,5 +1,6 @@
 """One saved rule for training text, references and hypotheses."""
 
+import itertools
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -44,6 +45,11 @@ class Normalizer:
         if self.punctuation == "remove":
             text = "".join(map(_without_punctuation, " " + text, text, text[1:] + " "))
         return " ".join(text.split())
+
+    def alphabet(self, texts: Iterable[str]) -> set[str]:
+        """The characters of the normalised texts, less the space. No rule reaches from word to word."""
+        words = set(itertools.chain.from_iterable(map(str.split, texts)))
+        return set(self(" ".join(words))) - {" "}
 
     def _compose(self, text: str) -> str:
         return text if self.form == "none" else unicodedata.normalize(self.form, text)

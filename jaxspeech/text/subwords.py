@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self
 import sentencepiece
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import write_atomic
+from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN, Tokenizer
 
@@ -19,6 +19,8 @@ MODEL_FILE = "sentencepiece.model"
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 # The blank, the unknown token that SentencePiece insists on, and the start of a word.
 _FIXED_TOKENS = 3
+# Pieces are learnt from evenly spaced texts; the characters come from all.
+_MOST_TEXTS = 50_000
 # The trainer gives these characters meanings of its own, so they stay outside every vocabulary.
 _UNLEARNABLE = re.compile(f"[\0{_WORD_START}\N{LOWER FIVE EIGHTHS BLOCK}]")
 # The trainer drops long lines. These are short enough, and end between words where they can.
@@ -34,14 +36,17 @@ class SentencePieceTokenizer(Tokenizer):
     @classmethod
     def build(
         cls,
-        texts: Iterable[str],
+        texts: Sequence[str],
         normalizer: Normalizer,
         size: int,
         algorithm: Literal["unigram", "bpe"] = "unigram",
     ) -> Self:
         """At most `size` tokens, the blank included; fewer when the texts hold no more."""
-        lines = [line for text in texts for line in _training_lines(normalizer(text))]
-        alphabet = "".join(sorted({character for line in lines for character in line} - {" "}))
+        sample = [normalizer(text) for text in texts[:: max(-(-len(texts) // _MOST_TEXTS), 1)]]
+        characters = normalizer.alphabet(texts)
+        sample += sorted(characters.difference(*sample))
+        lines = [line for text in sample for line in _training_lines(text)]
+        alphabet = _UNLEARNABLE.sub("", "".join(sorted(characters)))
         if not alphabet:
             raise InputError("cannot build a vocabulary: every transcript is empty")
         if size < len(alphabet) + _FIXED_TOKENS:
@@ -61,9 +66,12 @@ class SentencePieceTokenizer(Tokenizer):
         return cls(tuple(map(processor.id_to_piece, range(len(processor)))), 0, normalizer, model)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         write_atomic(folder / MODEL_FILE, self.model)
         super().save(folder)
+
+    def word_gap(self) -> list[int]:
+        return []
 
     @cached_property
     def _processor(self) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import write_json
+from jaxspeech.core.files import make_folder, write_json
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.quoting import quote
 
@@ -82,7 +82,7 @@ class Tokenizer(ABC):
         return " ".join(span.word for span in self.words(ids))
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         write_json(folder / VOCABULARY_FILE, self._description())
 
     def _description(self) -> dict[str, Any]:
@@ -93,6 +93,10 @@ class Tokenizer(ABC):
             "blank": self.blank,
             "normalizer": asdict(self.normalizer),
         }
+
+    @abstractmethod
+    def word_gap(self) -> list[int] | None:
+        """The ids between those of two words, or None if the vocabulary cannot part words."""
 
     @abstractmethod
     def _encode(self, normalized: str) -> list[int]: ...

@@ -1,62 +1,116 @@
-"""Orbax checkpoints of a trainer and its place in the data."""
+"""A folder of Orbax checkpoints, each named for its step."""
 
+from collections.abc import Container
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import Array
 
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError, Unavailable, first_line
+from jaxspeech.core.files import exists, folder_names, read_json, remove_folder
+from jaxspeech.core.remote import is_remote, remote_errors
 from jaxspeech.data.plan import Position
-from jaxspeech.train.trainer import Trainer
+from jaxspeech.train.orbax_noise import silence_orbax
 
-_KEPT = 2
+# Orbax renames a finished checkpoint into place. In a bucket, where it cannot, it writes this last.
+_COMMITTED = "commit_success.txt"
+_UNFINISHED = (".orbax-checkpoint-tmp", ".removing")
 
 
-def saved_steps(folder: Path) -> int:
-    """The step of the latest complete checkpoint, or zero."""
-    return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=0)
+class Damaged(InputError):
+    """A checkpoint that does not give back what was saved."""
 
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        self.folder = folder
+        silence_orbax()
+
+    def steps(self) -> list[int]:
+        """Of the complete checkpoints, in order."""
+        return sorted(int(name) for name in folder_names(self.folder) if self._is_complete(name))
+
+    def path(self, step: int) -> Path:
+        return self.folder / str(step)
+
+    def start_saving(self, step: int, arrays: dict[str, Any], position: Position) -> Any:
+        """Returns once the arrays are in host memory. Closing the result waits for the rest."""
+        notes = position._asdict() | {"checksums": checksums(arrays)}
+        handler = ocp.CompositeCheckpointHandler(
+            arrays=ocp.PyTreeCheckpointHandler(use_compression=False),  # trained floats barely shrink
+            position=ocp.JsonCheckpointHandler(),
         )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        saving = ocp.AsyncCheckpointer(handler)
+        items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), position=ocp.args.JsonSave(notes))
+        saving.save(_absolute(self.path(step)), items)
+        return saving
 
-    def __enter__(self) -> Self:
-        return self
+    def read(self, step: int, wanted: dict[str, Any]) -> tuple[dict[str, Any], Position, dict[str, int]]:
+        """The arrays that `wanted` describes, placed as it says, then the position and the saved checksums.
 
-    def __exit__(self, *exception: object) -> None:
-        self._manager.close()
-
-    def save(self, trainer: Trainer, position: Position) -> None:
-        items = ocp.args.Composite(
-            arrays=ocp.args.StandardSave(_arrays(trainer)), position=ocp.args.JsonSave(position._asdict())
+        It waits for no other host. Raises `Damaged`.
+        """
+        arguments = ocp.args.PyTreeRestore(
+            wanted, restore_args=ocp.checkpoint_utils.construct_restore_args(wanted), partial_restore=True
         )
         try:
-            self._manager.save(int(trainer.state.step), args=items, force=True)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self._folder}: cannot save a checkpoint: {first_line(error)}") from error
-
-    def restore(self, trainer: Trainer) -> Position:
-        """Loads the latest checkpoint, if there is one, onto the trainer's devices."""
-        if (step := self._manager.latest_step()) is None:
-            return Position()
-        wanted = jax.tree.map(ocp.utils.to_shape_dtype_struct, _arrays(trainer))
-        items = ocp.args.Composite(arrays=ocp.args.StandardRestore(wanted), position=ocp.args.JsonRestore())
-        try:
-            restored = self._manager.restore(step, args=items)
+            notes = read_json(self.path(step) / "position" / "metadata")
+            with remote_errors(self.folder):
+                arrays = ocp.PyTreeCheckpointHandler().restore(
+                    _absolute(self.path(step) / "arrays"), args=arguments
+                )
+            if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays)):
+                raise InputError("some arrays are missing")
+            return (
+                arrays,
+                Position(int(notes["epoch"]), int(notes["batch"])),
+                dict(notes.get("checksums", {})),
+            )
+        except Unavailable:
+            raise
         except Exception as error:  # Orbax passes on whatever its storage layers raise
-            raise InputError(
-                f"{self._folder / str(step)}: cannot be restored ({first_line(error)[:200]}); "
-                "move it away to resume from the checkpoint before"
-            ) from error
-        trainer.state, trainer.frozen = restored.arrays["state"], restored.arrays["frozen"]
-        return Position(**restored.position)
+            raise Damaged(f"{self.path(step)}: cannot be restored ({first_line(error)[:200]})") from error
+
+    def verify(self, step: int, arrays: dict[str, Any], saved: dict[str, int]) -> None:
+        """The storage format does not notice changed bytes. Version 1 checkpoints have no checksums."""
+        if wrong := [name for name, found in checksums(arrays).items() if saved.get(name, found) != found]:
+            raise Damaged(f"{self.path(step)}: cannot be restored ({wrong[0]} is not as it was saved)")
+
+    def remove_all_but(self, kept: Container[int]) -> None:
+        """Also what killed runs left half done. No checkpoint is ever partly there under its own name."""
+        for name in folder_names(self.folder):
+            path = self.folder / name
+            if not self._is_complete(name):
+                if name.isdecimal() or any(mark in name for mark in _UNFINISHED):
+                    remove_folder(path)
+            elif int(name) not in kept:
+                if is_remote(path):
+                    with remote_errors(path):
+                        (path / _COMMITTED).unlink()
+                else:
+                    remove_folder(doomed := path.with_suffix(".removing"))
+                    path = path.rename(doomed)
+                remove_folder(path)
+
+    def _is_complete(self, name: str) -> bool:
+        return name.isdecimal() and (not is_remote(self.folder) or exists(self.folder / name / _COMMITTED))
 
 
-def _arrays(trainer: Trainer) -> dict[str, Any]:
-    return {"state": trainer.state, "frozen": trainer.frozen}
+def checksums(arrays: dict[str, Any]) -> dict[str, int]:
+    """Each array's words, summed. Integer sums do not depend on how it is sharded."""
+    paths, leaves = zip(*jax.tree.leaves_with_path(arrays), strict=True)
+    names = [jax.tree_util.keystr(path, simple=True, separator="/") for path in paths]
+    return dict(zip(names, map(int, jax.device_get(_word_sums(leaves))), strict=True))
+
+
+@jax.jit
+def _word_sums(leaves: tuple[Array, ...]) -> list[Array]:
+    return [jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in leaves]
+
+
+def _absolute(path: Path) -> epath.Path:
+    return epath.Path(path if is_remote(path) else path.resolve())

@@ -1,17 +1,42 @@
 """The keys of a training config. docs/config.md explains each."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+import re
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from jaxspeech.core.settings import NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate, Share
 from jaxspeech.text.normalizer import Case, Form, Punctuation
 
 SYNTHETIC_DIGITS = "synthetic-digits"
+SIZE_KEYS = ("batch_seconds", "batch_tokens", "batch_utterances")
+_BATCH_SECONDS = 60.0
 
 # A list of one may be written without brackets, and an empty one as nothing.
 _LIST = BeforeValidator(lambda value: () if value is None else (value,) if isinstance(value, str) else value)
+
+
+def _either(forms: str) -> WrapValidator:
+    """One message for a key with two forms, in place of one for each."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            raise ValueError(f"{value!r} is not {forms}") from error
+
+    return WrapValidator(validate)
+
+
+Interval = Annotated[
+    Positive | Annotated[str, Field(pattern=r"^([1-9][0-9]* ?)?epochs?$")],
+    _either("a number of steps, or of epochs as in 2epochs"),
+]
+
+
+def epochs_in(interval: str) -> int:
+    return int(re.sub(r"\D", "", interval) or 1)
 
 
 @dataclass(frozen=True)
@@ -19,12 +44,23 @@ class DataConfig:
     train: str | None = None
     valid: str | None = None
     valid_share: Rate = 0.05
-    batch_seconds: PositiveFloat = 60.0
+    durations: Literal["auto", "audio", "manifest"] = "auto"
+    batch_seconds: PositiveFloat | None = None
+    batch_tokens: Positive | None = None
+    batch_utterances: Positive | None = None
     buckets: Positive = 8
     speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1), _LIST] = (1.0,)
     max_seconds: PositiveFloat = 40.0
     max_bad_share: Share = 0.01
     workers: Positive = 2
+
+    @property
+    def size_keys(self) -> str:
+        """The keys that limit a batch, for messages."""
+        return " and ".join(f"data.{key}" for key in SIZE_KEYS if getattr(self, key))
+
+    def with_size(self) -> Self:
+        return self if self.size_keys else replace(self, batch_seconds=_BATCH_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -54,11 +90,16 @@ class OptimizerConfig:
 class LoopConfig:
     steps: Positive | None = None
     epochs: Positive = 10
-    accumulate: Positive = 1
+    accumulate: Annotated[Positive | Literal["auto"], _either("a number from 1 up, or auto")] = 1
+    memory_gb: PositiveFloat | None = None
+    sharding: Literal["data", "fsdp"] = "data"
+    rematerialize: bool = False
     freeze: Annotated[tuple[str, ...], _LIST] = ()
     log_every: Positive = 50
-    validate_every: Positive = 1000
-    save_every: Positive = 1000
+    validate_every: Interval = 1000
+    save_every: Interval = 1000
+    keep_best: NonNegative = 3
+    patience: Positive | None = None
     max_skipped: Positive = 50
 
 

@@ -12,14 +12,17 @@ from typing import Any
 import yaml
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import read_text
+from jaxspeech.core.files import as_path, read_text
 from jaxspeech.core.settings import SettingError, parse_settings
-from jaxspeech.train.config import Config
+from jaxspeech.train.config import SIZE_KEYS, Config
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _DEEPEST = 8
 # Left empty, perhaps with its keys commented out, a section keeps its defaults.
 _SECTIONS = {name for name, value in asdict(Config()).items() if isinstance(value, dict)}
+_SIZES = [f"data.{key}" for key in SIZE_KEYS]
+# A key on the command line clears these from the file, where they would outrank it in silence.
+_RIVALS = {"train.epochs": ["train.steps"]} | dict.fromkeys(_SIZES, _SIZES)
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,16 @@ def packaged_configs() -> dict[str, Path]:
 
 
 def read_config(name: str, overrides: Sequence[str] = ()) -> Written:
-    path = Path(name) if Path(name).is_file() else packaged_configs().get(name)
+    path = as_path(name) if name.startswith("gs://") or Path(name).is_file() else packaged_configs().get(name)
     if path is None:
         raise InputError(f"config {name!r} is not a file, nor one of {', '.join(packaged_configs())}")
+    written = read_config_file(path)
+    for override in overrides:
+        _override(written, override)
+    return written
+
+
+def read_config_file(path: Path) -> Written:
     written = Written({}, {})
     root = _compose(read_text(path), str(path))
     if not isinstance(root, yaml.MappingNode):
@@ -65,8 +75,6 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> Written:
         if (value := _value(node, place)) is not None or key not in _SECTIONS:
             written.values[key], written.places[key] = value, place
     written.values.setdefault("output", f"runs/{path.stem}")
-    for override in overrides:
-        _override(written, override)
     return written
 
 
@@ -98,8 +106,9 @@ def _override(written: Written, override: str) -> None:
     value = None if text in _NULLS else text
     written.values[key] = _value(_compose(text, key), key) if text.startswith("[") else value
     written.places[key] = "command line"
-    if key == "train.epochs" and written.places.get("train.steps") != "command line":
-        written.values.pop("train.steps", None)  # or the file's steps would outrank it in silence
+    for rival in _RIVALS.get(key, ()) if value else ():
+        if written.places.get(rival) != "command line":
+            written.values.pop(rival, None)
 
 
 def _compose(text: str, source: str) -> yaml.Node | None:

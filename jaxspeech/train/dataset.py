@@ -6,10 +6,10 @@ from pathlib import Path
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
-from jaxspeech.data.corpus import describe_unknown, encode_examples, hold_out
-from jaxspeech.data.loader import Example
-from jaxspeech.data.manifest import Utterance, read_manifest
-from jaxspeech.data.synthetic import synthesize_digits
+from jaxspeech.data.corpus import describe_unknown, hold_out
+from jaxspeech.data.examples import Examples, encode_examples
+from jaxspeech.data.manifest import Durations, Manifest, Utterance, read_manifest
+from jaxspeech.data.synthetic import synthesize_digits, synthetic_manifests
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.train.config import SYNTHETIC_DIGITS, DataConfig
 from jaxspeech.train.screening import BadRows
@@ -24,12 +24,15 @@ class Dataset:
     train: list[Utterance]
     valid: list[Utterance]
     bad_rows: BadRows
+    durations: Durations
     bad_valid_rows: int = 0
 
-    def encode(self, tokenizer: Tokenizer, max_seconds: float) -> list[Example]:
+    def encode(self, tokenizer: Tokenizer, max_seconds: float) -> Examples:
         examples, problems = encode_examples(self.train, tokenizer, max_seconds)
-        foreign = [row.where for row in self.train if tokenizer.unknown(row.text)] if problems else []
-        if foreign and not self.bad_rows.tolerates(foreign):
+        too_many = not self.bad_rows.tolerates(problems)
+        if too_many and not self.bad_rows.tolerates(
+            row.where for row in self.train if tokenizer.unknown(row.text)
+        ):
             raise InputError(
                 f"{describe_unknown(self.train, tokenizer)}; mend the text, or set "
                 "tokenizer.punctuation=remove, or tokenizer.kind for a new vocabulary"
@@ -40,23 +43,28 @@ class Dataset:
         return examples
 
 
+def write_synthetic(data: DataConfig, output: Path) -> None:
+    if data.train == SYNTHETIC_DIGITS:
+        _log.info("training on synthetic speech: spoken digits from a formant synthesiser, not recordings")
+        synthesize_digits(output / SYNTHETIC_DIGITS)
+
+
 def read_dataset(data: DataConfig, output: Path) -> Dataset:
     train_path, valid_path = user_path(str(data.train)), None if data.valid is None else user_path(data.valid)
     if data.train == SYNTHETIC_DIGITS:
-        _log.info("training on synthetic speech: spoken digits from a formant synthesiser, not recordings")
-        train_path, held_out = synthesize_digits(output / SYNTHETIC_DIGITS)
+        train_path, held_out = synthetic_manifests(output / SYNTHETIC_DIGITS)
         valid_path = valid_path or held_out
-    train, bad_rows = _read_screened(train_path, data)
-    if valid_path is not None:
-        valid, bad_valid_rows = _read_screened(valid_path, data)
-        return Dataset(train, valid, bad_rows, len(bad_valid_rows))
-    return Dataset(*hold_out(train, data.valid_share), bad_rows)
+    train = read_manifest(train_path, data.durations)
+    bad_rows = _screen(train, data)
+    if valid_path is None:
+        return Dataset(*hold_out(train.utterances, data.valid_share), bad_rows, train.durations)
+    valid = read_manifest(valid_path, "auto")
+    return Dataset(train.utterances, valid.utterances, bad_rows, train.durations, len(_screen(valid, data)))
 
 
-def _read_screened(path: Path, data: DataConfig) -> tuple[list[Utterance], BadRows]:
-    manifest = read_manifest(path)
+def _screen(manifest: Manifest, data: DataConfig) -> BadRows:
     for warning in manifest.warnings:
         _log.warning("%s", warning)
     bad_rows = BadRows(manifest, data.max_bad_share)
     bad_rows.add(manifest.problems)
-    return manifest.utterances, bad_rows
+    return bad_rows

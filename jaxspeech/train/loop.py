@@ -1,12 +1,12 @@
-"""The training loop: steps, records, validation and saves."""
+"""The training loop. Every host runs it, and every decision in it is the same on all."""
 
 import itertools
 import logging
-import math
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -17,121 +17,177 @@ from jaxspeech.data.plan import Position
 from jaxspeech.evaluation import Evaluation
 from jaxspeech.monitor.metrics import MetricsLog
 from jaxspeech.monitor.progress import Progress
-from jaxspeech.train.checkpoints import Checkpoints
-from jaxspeech.train.config import SYNTHETIC_DIGITS
+from jaxspeech.train import hosts
+from jaxspeech.train.config import Interval, epochs_in
+from jaxspeech.train.fitting import fit_batches
+from jaxspeech.train.memory import is_out_of_memory
 from jaxspeech.train.prepare import Run
+from jaxspeech.train.records import announce, step_record, stuck
+from jaxspeech.train.saver import Saver
+from jaxspeech.train.signals import StopSignals
 from jaxspeech.train.validation import Validation
 
 _log = logging.getLogger(__name__)
 
 
-def train(run: Run) -> Evaluation | None:
-    """Trains, or resumes, to the last step. Returns the final validation, if there is data for one."""
-    validation = Validation(run)
-    _announce(run)
-    with Checkpoints(run.folder.checkpoints) as checkpoints:
-        position = checkpoints.restore(run.trainer)
-        if run.folder.saved_steps < run.steps:
-            _train_from(position, run, validation, checkpoints)
-        else:
-            validation.score(run.steps)
-    # Also for a finished run, which may have been stopped between its last checkpoint and this.
-    _save_model(run)
-    if (bad := len(run.dataset.bad_rows)) | (short := len(run.short_rows)):
-        _log.warning("left out: %d bad rows, %d utterances too short for their labels", bad, short)
-    return validation.latest
+@dataclass(frozen=True)
+class Outcome:
+    """The validation of the saved model, if there is data for one, or the signal that stopped the run."""
+
+    evaluation: Evaluation | None = None
+    signal: int = 0
 
 
-def _train_from(position: Position, run: Run, validation: Validation, checkpoints: Checkpoints) -> None:
-    settings, done, bad_rows = run.config.train, run.folder.saved_steps, run.dataset.bad_rows
-    log = MetricsLog(run.folder.metrics, done)
-    loader = Loader(run.examples, run.structure.model.sample_rate, run.trainer.row_multiple)
-    planned = itertools.islice(run.plan.after(position), run.steps - done)
-    stream = loader.stream(planned, run.config.data.workers)
-    with closing(stream), Progress(done, run.steps, settings.log_every) as progress:
-        for loaded, waited in _timed(stream):
-            record = _step(run, loaded, waited)
-            progress.update(record)
-            step, last = record["step"], record["step"] == run.steps
-            if last or step % settings.validate_every == 0:
-                record |= validation.score(step)
-            log.write(record)
-            _stop_if_stuck(run, record)
-            unreadable = list(loaded.unreadable.values())
-            if last or step % settings.save_every == 0 or not bad_rows.tolerates(unreadable):
-                checkpoints.save(run.trainer, loaded.position)
-                if not last:
-                    _save_model(run)
-            bad_rows.add(unreadable)
+def train(run: Run) -> Outcome:
+    """Trains, or resumes, to the last step."""
+    announce(run)
+    with Saver(run) as saver:
+        position = saver.resume()
+        with StopSignals() as signals:
+            return _Loop(run, saver, signals, position).to_the_end()
 
 
-def _timed(stream: Iterator[LoadedBatch]) -> Iterator[tuple[LoadedBatch, float]]:
-    """Each batch, with the seconds spent waiting for it."""
-    asked = time.perf_counter()
-    for loaded in stream:
-        yield loaded, time.perf_counter() - asked
-        asked = time.perf_counter()
+class _Loop:
+    def __init__(self, run: Run, saver: Saver, signals: StopSignals, position: Position) -> None:
+        self._run, self._settings, self._saver, self._signals = run, run.config.train, saver, signals
+        self._step, self._position = max(saver.steps, default=0), position
+        self._validation = Validation(run, self._step, lambda: signals.received)
+        self._signal, self._save_seconds = 0, 0.0
+        self._warned: set[str] = set()
+        with hosts.together():
+            self._metrics = MetricsLog(run.folder.metrics if hosts.is_main() else None, self._step)
 
+    def to_the_end(self) -> Outcome:
+        run, began_at = self._run, self._step
+        if self._step:
+            _log.info(
+                "%s: %s at step %d",
+                run.folder.path,
+                "already finished" if self._over else "resuming",
+                self._step,
+            )
+        # A signal may have cut this step's validation short.
+        if self._step and self._validation_due and self._step not in self._validation.scores.grades:
+            scored = self._validation.record(self._step)
+            with hosts.together():
+                self._metrics.amend(self._step, scored)
+        if not self._over:
+            fit_batches(run.trainer, run.plan.buckets, run.config, run.structure.model.sample_rate)
+            self._take_steps()
+        if self._signal:
+            name = signal.Signals(self._signal).name
+            _log.warning("%s: step %d is saved; the same command resumes from it", name, self._step)
+            return Outcome(signal=self._signal)
+        self._settle_model(already_saved=self._step > began_at)
+        if (bad := len(run.dataset.bad_rows)) | (short := len(run.short_rows)):
+            _log.warning("left out: %d bad rows, %d utterances too short for their labels", bad, short)
+        return Outcome(self._validation.latest)
 
-def _step(run: Run, loaded: LoadedBatch, waited: float) -> dict[str, Any]:
-    trainer, batch = run.trainer, loaded.batch
-    began = time.perf_counter() - trainer.compile_seconds
-    metrics, step = jax.device_get((trainer.step(batch), trainer.state.step))
-    seconds = time.perf_counter() - trainer.compile_seconds - began
-    short = batch.utterances[(batch.utterances >= 0) & ~metrics.pop("usable")].tolist()
-    run.short_rows.add(short, " once sped up")
-    samples = int(batch.audio.lengths.sum())
-    return {
-        "step": int(step),
-        "epoch": loaded.position.epoch,
-        **{name: value.item() for name, value in metrics.items()},
-        "too_short": len(short),
-        "unreadable": len(loaded.unreadable),
-        "audio_seconds": samples / run.structure.model.sample_rate,
-        "padding_share": round(1 - samples / batch.audio.values.size, 4),
-        "data_wait_seconds": round(waited, 6),
-        "step_seconds": round(waited + seconds, 6),
-        "compilations": trainer.compilations,
-    }
+    def _take_steps(self) -> None:
+        run = self._run
+        loader = Loader(run.examples, run.structure.model.sample_rate, run.trainer.own_rows)
+        planned = itertools.islice(run.plan.after(self._position), run.steps - self._step)
+        progress = Progress(self._step, run.steps, self._settings.log_every, shown=hosts.is_main())
+        with closing(loader.stream(planned, run.config.data.workers)) as stream, progress:
+            while not (self._over or self._signal):
+                record, unreadable = self._take_step(stream)
+                progress.update(record)
+                self._after_step(record, unreadable)
+        self._saver.wait()
 
+    def _take_step(self, stream: Iterator[LoadedBatch]) -> tuple[dict[str, Any], list[str]]:
+        run, trainer, asked = self._run, self._run.trainer, time.perf_counter()
+        with hosts.together():
+            loaded = next(stream)
+            waited = time.perf_counter() - asked
+        compile_seconds = trainer.compile_seconds
+        try:
+            metrics = jax.device_get(trainer.step(loaded.batch))
+        except jax.errors.JaxRuntimeError as error:
+            if is_out_of_memory(error):
+                raise InputError(
+                    f"step {self._step + 1} ran out of memory; set train.accumulate=auto, "
+                    f"with a lower train.memory_gb if need be, or lower {run.config.data.size_keys}"
+                ) from error
+            raise
+        seconds = time.perf_counter() - asked - (trainer.compile_seconds - compile_seconds)
+        self._step, self._position = self._step + 1, loaded.position
+        unreadable = self._share_news(loaded.unreadable, loaded.warnings)
+        times = {"data_wait_seconds": waited, "step_seconds": seconds, "save_seconds": self._save_seconds}
+        self._save_seconds = 0.0
+        record = step_record(run, loaded, metrics, len(unreadable))
+        return record | {name: round(value, 6) for name, value in times.items()}, unreadable
 
-def _save_model(run: Run) -> None:
-    replace(run.bundle, parameters=run.trainer.parameters).save(run.folder.model)
+    def _share_news(self, unreadable: list[str], warnings: list[str]) -> list[str]:
+        """Gives all hosts' unreadable rows. A signal to any one host stops them all."""
+        own = [self._signals.received, unreadable, warnings]
+        news = list(filter(None, hosts.exchange(own if any(own) else None)))
+        self._signal = max((number for number, _, _ in news), default=0)
+        for warning in sorted({warning for _, _, warnings in news for warning in warnings} - self._warned):
+            self._warned.add(warning)
+            _log.warning("%s", warning)
+        return [problem for _, problems, _ in news for problem in problems]
 
-
-def _stop_if_stuck(run: Run, record: dict[str, Any]) -> None:
-    count = int(run.trainer.state.skipped_in_a_row) if record["skipped"] else 0
-    if count < run.config.train.max_skipped:
-        return
-    if math.isfinite(record["loss"] + record["grad_norm"]):
-        cause = "the batches hold no labels to learn from; check the transcripts"
-    else:
-        cause = (
-            f"the gradient is not finite in {run.structure.precision}; "
-            "lower optimizer.learning_rate or use a wider precision"
+    def _after_step(self, record: dict[str, Any], unreadable: list[str]) -> None:
+        run, saver, scores = self._run, self._saver, self._validation.scores
+        if self._validation_due:
+            record |= self._validation.record(self._step)
+            self._share_news([], [])
+        failure = stuck(run, record)
+        too_many_bad = not run.dataset.bad_rows.tolerates(unreadable)
+        ending = self._over or bool(self._signal) or too_many_bad
+        saving = (
+            ending or self._is_due(self._settings.save_every) or self._step in saver.best(self._step, scores)
         )
-    raise InputError(f"step {record['step']}: {count} steps in a row were skipped, as {cause}")
+        with hosts.together():
+            run.check_hold()
+            saver.check()
+            # No checkpoint may get ahead of the log, or a resumed run would leave a gap in it.
+            self._metrics.write(record, durably=saving or bool(failure))
+        if saving and not failure:
+            began = time.perf_counter()
+            saver.save(self._step, self._position, scores)
+            self._save_seconds = time.perf_counter() - began
+        if failure or too_many_bad:
+            saver.wait()
+        if failure:
+            raise failure
+        run.dataset.bad_rows.add(unreadable)
 
+    def _settle_model(self, already_saved: bool) -> None:
+        """A finished run may have been killed between its last checkpoint and its model."""
+        step = self._step
+        if self._out_of_patience:
+            step = next(iter(self._validation.scores.ranked(self._saver.steps)), step)
+            _log.info(
+                "stopped early, after %d validations with no improvement; the model is that of step %d",
+                self._validation.scores.since_improvement(),
+                step,
+            )
+        if step != self._step:
+            self._saver.load(step)
+        if step != self._step or not already_saved:
+            self._saver.save_model()
+        if step != self._step or not (already_saved or self._validation.latest):
+            self._validation.evaluate(step)
 
-def _announce(run: Run) -> None:
-    trained = sum(value.size for value in run.trainer.state.trained.values())
-    total = sum(map(math.prod, run.structure.shapes.values()))
-    minutes = sum(example.utterance.seconds for example in run.examples) / 60
-    _log.info(
-        f"{run.bundle.family.name}: training {trained:,} of {total:,} parameters in "
-        f"{run.structure.precision} on {jax.local_device_count()} {jax.default_backend()} device(s)"
-    )
-    _log.info(
-        f"{len(run.examples)} utterances, {minutes:.1f} minutes, {len(run.bundle.tokenizer)} tokens "
-        f"in the vocabulary, {len(run.plan.buckets)} buckets, {run.steps} steps"
-    )
-    if run.config.data.valid is None and run.config.data.train != SYNTHETIC_DIGITS:
-        _log.info("no data.valid: %d training utterances are held out for validation", len(run.dataset.valid))
-    if (rows := min(bucket.rows for bucket in run.plan.buckets)) < run.trainer.row_multiple:
-        _log.warning(
-            f"some batches have {rows} rows to share among {run.trainer.row_multiple} devices and "
-            "micro-batches, which leaves some idle; raise data.batch_seconds"
+    def _is_due(self, interval: Interval) -> bool:
+        if isinstance(interval, int):
+            return self._step % interval == 0
+        return (
+            self._run.plan.ends_epoch(self._position)
+            and (self._position.epoch + 1) % epochs_in(interval) == 0
         )
-    if done := run.folder.saved_steps:
-        state = "resuming" if done < run.steps else "already finished"
-        _log.info("%s: %s at step %d", run.folder.path, state, done)
+
+    @property
+    def _validation_due(self) -> bool:
+        return self._step == self._run.steps or self._is_due(self._settings.validate_every)
+
+    @property
+    def _out_of_patience(self) -> bool:
+        patience = self._settings.patience
+        return patience is not None and self._validation.scores.since_improvement() >= patience
+
+    @property
+    def _over(self) -> bool:
+        return self._step == self._run.steps or self._out_of_patience

@@ -1,7 +1,7 @@
 """Names and counts the rows that training leaves out, and stops when they are too many."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
-from jaxspeech.data.loader import Example
+from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import Manifest
 from jaxspeech.text.quoting import quote
 
@@ -54,7 +54,7 @@ class BadRows:
 class ShortRows:
     """Utterances too short for their labels. They stay in the plan: a slower speed may make them fit."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
+    def __init__(self, examples: Examples) -> None:
         self._examples = examples
         self._named: set[int] = set()
 
@@ -76,17 +76,23 @@ class ShortRows:
                 )
 
     def find(self, model: Model, samples: np.ndarray) -> None:
-        """Before the first step, from the lengths alone."""
+        """Before the first step, from the lengths alone, with the fastest speech first.
+
+        It stops at a group with no short row. Any that it misses are named at their step.
+        """
         usable = jax.jit(lambda lengths, labels: model.usable(lengths, labels))
-        width = max(len(example.labels) for example in self._examples)
-        short = []
-        for first in range(0, len(samples), _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            labels = Padded.from_rows([example.labels for example in self._examples[rows]], width)
-            short += (first + np.flatnonzero(~np.asarray(usable(samples[rows], labels)))).tolist()
+        counts = self._examples.label_counts()
+        order, width = np.argsort(samples / np.maximum(counts, 1), kind="stable"), int(counts.max())
+        short: list[int] = []
+        for first in range(0, len(order), _ROWS_AT_ONCE):
+            numbers = order[first : first + _ROWS_AT_ONCE]
+            labels = Padded.from_rows([self._examples[number].labels for number in numbers], width)
+            if not (found := numbers[~np.asarray(usable(samples[numbers], labels))].tolist()):
+                break
+            short += found
         if len(short) == len(samples):
             raise InputError(
                 f"{self._examples[0].utterance.manifest}: every utterance is too short for its labels; "
                 "check the transcripts, or use longer tokens with tokenizer.kind=sentencepiece"
             )
-        self.add(short)
+        self.add(sorted(short))

@@ -14,7 +14,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import path_matches
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.data.audio import read_audio
+from jaxspeech.data.audio import AudioError, read_audio
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.text.normalizer import Normalizer, only_case
@@ -40,7 +40,18 @@ class Start:
 
     @property
     def model_section(self) -> dict[str, Any]:
-        return {"family": self.family.name, **dump_settings(self.model_config)}
+        return model_section(self.family, self.model_config)
+
+
+def model_section(family: Family, model_config: Any) -> dict[str, Any]:
+    return {"family": family.name, **dump_settings(model_config)}
+
+
+def model_settings(section: dict[str, Any]) -> tuple[Family, Any]:
+    """The inverse of `model_section`."""
+    family = find_family(section.get("family"))
+    settings = {key: value for key, value in section.items() if key != "family"}
+    return family, parse_settings(family.config, settings, "model.")
 
 
 def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start:
@@ -48,15 +59,15 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
     pretrained = None
     if inherited is None and config.init is not None:
         family, pretrained = read_model(config.init)
-        inherited = Start(family, pretrained.config, {}, None).model_section
+        inherited = model_section(family, pretrained.config)
     before = flattened(inherited or {})
     settings = nested(before | flattened(config.model))
-    if (name := settings.pop("family", None)) is None:
+    if (name := settings.get("family")) is None:
         raise InputError(f"set model.family to one of {', '.join(FAMILIES)}, or init to a model")
     if name != before.get("family", name):
         raise InputError(f"model.family is {name}, but init={config.init} is a {before['family']} model")
-    family = find_family(name)
-    start = Start(family, parse_settings(family.config, settings, "model."), inherited or {}, pretrained)
+    family, model_config = model_settings(settings)
+    start = Start(family, model_config, inherited or {}, pretrained)
     for key, value in flattened(start.model_section).items():
         if value != before.get(key, value) and not any(path_matches(key, free) for free in family.adjustable):
             raise InputError(
@@ -78,9 +89,17 @@ def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]
     return CharacterTokenizer.build(texts, normalizer)
 
 
-def fresh_parameters(structure: Structure[Model], utterances: Sequence[Utterance], seed: int) -> Parameters:
-    parameters = structure.initialize(seed)
-    return parameters | structure.model.measure(_sample(utterances, structure.model.sample_rate))
+def first_parameters(
+    structure: Structure[Model],
+    start: Start,
+    tokenizer: Tokenizer,
+    train: Sequence[Utterance],
+    config: Config,
+) -> Parameters:
+    if start.pretrained:
+        return inherited_parameters(structure, start.pretrained, tokenizer, config)
+    parameters = structure.initialize(config.seed)
+    return parameters | structure.model.measure(_sample(train, structure.model.sample_rate))
 
 
 def inherited_parameters(
@@ -124,5 +143,5 @@ def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padde
     """The start of evenly spaced utterances, all in one shape."""
     width = _MEASURED_SECONDS * sample_rate
     for utterance in utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)]:
-        with suppress(InputError):  # the loader names and counts an unreadable clip
+        with suppress(AudioError):  # the loader names and counts an unreadable clip
             yield Padded.from_rows([read_audio(utterance.audio, sample_rate)[:width]], width)

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.model import Batch, Losses, Model
 from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.core.sharding import gathered
 from jaxspeech.core.term import weighted_loss
 from jaxspeech.core.types import Count
 from jaxspeech.train.optimizer import Schedule
@@ -23,6 +24,7 @@ class TrainStep:
     optimizer: optax.GradientTransformation
     schedule: Schedule
     seed: int
+    mesh: jax.sharding.AbstractMesh
 
     def train_step(
         self, state: TrainState, frozen: Parameters, micro_batches: Batch
@@ -31,7 +33,8 @@ class TrainStep:
         model = self.structure.bind(state.trained | frozen)
         whole = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), micro_batches)
         counts = model.counts(whole)
-        gradients, losses = self._accumulate(state, frozen, micro_batches, counts)
+        with jax.sharding.use_abstract_mesh(self.mesh):
+            gradients, losses = self._accumulate(state, frozen, micro_batches, counts)
         loss = weighted_loss(losses.terms, counts, model.loss_weights())
         if self.structure.precision.needs_loss_scale:
             gradients = jax.tree.map(lambda gradient: gradient / state.loss_scale.scale, gradients)
@@ -42,12 +45,15 @@ class TrainStep:
         metrics = {
             **{f"loss_{name}": term.mean() for name, term in losses.terms.items()},
             **{name: term.mean() for name, term in losses.diagnostics.items()},
+            "step": state.step + 1,
             "loss": loss,
             "grad_norm": norm,
             "learning_rate": self.schedule(state.updates),
             "loss_scale": state.loss_scale.scale,
             "skipped": ~applied,
             "usable": model.usable(whole.audio.lengths, whole.labels),
+            "utterances": whole.utterances,
+            "samples": whole.audio.lengths,
         }
         return self._advance(state, gradients, finite, applied), metrics
 
@@ -55,7 +61,7 @@ class TrainStep:
         self, state: TrainState, frozen: Parameters, micro_batches: Batch, counts: dict[str, Count]
     ) -> tuple[Parameters, Losses]:
         def share(trained: Parameters, batch: Batch) -> tuple[Array, Losses]:
-            model = self.structure.bind(trained | frozen)
+            model = self._bind(trained | frozen)
             losses = model.loss(batch, Keys.derive(self.seed, state.step, batch.utterances))
             return state.loss_scale.scale * weighted_loss(losses.terms, counts, model.loss_weights()), losses
 
@@ -72,6 +78,13 @@ class TrainStep:
 
         gradients, losses = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, state.trained), micro_batches)
         return gradients, jax.tree.map(lambda each: each.sum(axis=0), losses)
+
+    def _bind(self, parameters: Parameters) -> Model:
+        """A stack gathers its own parameters, one layer at a time."""
+        stacked = self.structure.is_stacked
+        return self.structure.bind(
+            {name: value if stacked(name) else gathered(value) for name, value in parameters.items()}
+        )
 
     def _advance(self, state: TrainState, gradients: Parameters, finite: Array, applied: Array) -> TrainState:
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.trained)

@@ -1,42 +1,48 @@
-"""Scores the weights of the moment on the validation utterances."""
+"""Scores the weights of the moment on the validation utterances, each host its own share."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
-from jaxspeech.evaluation import Evaluation, describe_score, evaluate
+import jax
+
+from jaxspeech.data.corpus import fingerprint
+from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
 from jaxspeech.recognizer import Recognizer
+from jaxspeech.train import hosts
 from jaxspeech.train.prepare import Run
+from jaxspeech.train.scores import Grade, Scores
 
 _log = logging.getLogger(__name__)
+
+# Between this many utterances, a host looks for a signal to stop.
+_AT_ONCE = 256
 
 
 class Validation:
     """One recogniser serves the whole run, so each of its shapes is compiled once."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._recognizer = Recognizer(run.bundle, run.structure.precision)
+    def __init__(self, run: Run, step: int, should_stop: Callable[[], object]) -> None:
+        self._run, self._should_stop = run, should_stop
+        self._recognizer = Recognizer(run.bundle, run.structure.precision, run.trainer.placement.by_local_row)
         self.latest: Evaluation | None = None
+        with hosts.together():
+            self.scores = Scores.read(run.folder.scores).up_to(step)
+        if self.scores.data != (data := fingerprint(run.dataset.valid)):
+            if self.scores.grades:
+                _log.warning("the validation set has changed, so earlier checkpoints lose their rank")
+            self.scores = Scores(data)
+        self._write()
 
-    def score(self, step: int) -> dict[str, Any]:
-        """The keys to add to the step's record."""
-        run = self._run
-        if not run.dataset.valid:
+    def record(self, step: int) -> dict[str, Any]:
+        """Scores and ranks the step, and gives the keys to add to its record; none if a signal cut it short."""
+        if not self._run.dataset.valid or (evaluation := self.evaluate(step)) is None:
             return {}
-        self._recognizer.parameters = run.trainer.parameters
-        evaluation = evaluate(self._recognizer, run.dataset.valid, run.bundle.tokenizer.normalizer)
-        for problem in evaluation.problems:
-            _log.warning("%s; not scored", problem)
-        score, unscored = evaluation.score, len(evaluation.problems) + run.dataset.bad_valid_rows
-        self.latest = evaluation if score.utterances else None
+        score, unscored = evaluation.score, len(evaluation.problems) + self._run.dataset.bad_valid_rows
+        self.scores.grades[step] = Grade(unscored, score.wer, score.cer) if score.utterances else None
+        self._write()
         if not score.utterances:
             return {"valid_unscored": unscored}
-        _log.info("step %d: validation %s", step, describe_score(score, unscored))
-        if score.empty_hypotheses > score.utterances / 2:
-            _log.warning(
-                f"{score.empty_hypotheses} of {score.utterances} hypotheses are empty: usual early on; "
-                "if it lasts, train longer or change optimizer.learning_rate"
-            )
         return {
             "valid_wer": score.wer,
             "valid_cer": score.cer,
@@ -44,3 +50,45 @@ class Validation:
             "valid_unscored": unscored,
             "valid_empty_share": score.empty_hypotheses / score.utterances,
         }
+
+    def evaluate(self, step: int) -> Evaluation | None:
+        if None in (shares := hosts.exchange(self._own_share())):
+            return None
+        evaluation = evaluation_of(*([text for share in shares for text in share[kind]] for kind in range(3)))
+        for problem in evaluation.problems:
+            _log.warning("%s; not scored", problem)
+        score, unscored = evaluation.score, len(evaluation.problems) + self._run.dataset.bad_valid_rows
+        self.latest = evaluation if score.utterances else None
+        if score.utterances:
+            _log.info("step %d: validation %s", step, describe_score(score, unscored))
+        if score.empty_hypotheses > score.utterances / 2:
+            _log.warning(
+                f"{score.empty_hypotheses} of {score.utterances} hypotheses are empty: usual early on; "
+                "if it lasts, train longer or change optimizer.learning_rate"
+            )
+        return evaluation
+
+    def _own_share(self) -> list[list[str]] | None:
+        """References, hypotheses and problems."""
+        run, process, processes = self._run, jax.process_index(), jax.process_count()
+        valid, on_own_devices = run.dataset.valid, run.trainer.placement.on_own_devices
+        own = valid[len(valid) * process // processes : len(valid) * (process + 1) // processes]
+        self._recognizer.parameters = {
+            name: on_own_devices(value) for name, value in sorted(run.trainer.parameters.items())
+        }
+        share: list[list[str]] = [[], [], []]
+        with hosts.together():
+            for first in range(0, len(own), _AT_ONCE):
+                if self._should_stop():
+                    break
+                part = evaluate(
+                    self._recognizer, own[first : first + _AT_ONCE], run.bundle.tokenizer.normalizer
+                )
+                share = [share[0] + part.references, share[1] + part.hypotheses, share[2] + part.problems]
+        self._recognizer.parameters = {}  # under FSDP they are a whole copy
+        return share if len(share[0]) + len(share[2]) == len(own) else None
+
+    def _write(self) -> None:
+        with hosts.together():
+            if hosts.is_main():
+                self.scores.write(self._run.folder.scores)

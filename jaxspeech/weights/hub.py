@@ -8,6 +8,7 @@ from huggingface_hub import errors
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import user_path
+from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -24,6 +25,8 @@ def resolve_folder(name: str) -> Path:
     if not name.strip():
         raise InputError("the model's name is empty; give a folder or a Hub id")
     path = user_path(name)
+    if is_remote(path):
+        return fetched(path)
     try:
         if path.is_dir():
             return path

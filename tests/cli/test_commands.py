@@ -1,7 +1,5 @@
 """The commands as a user runs them, on one short training run over real digits."""
 
-import contextlib
-import io
 import json
 import shutil
 from dataclasses import replace
@@ -13,12 +11,12 @@ import pytest
 import soundfile
 
 from jaxspeech import Word
-from jaxspeech.cli import main
 from jaxspeech.cli.subtitles import subtitles
 from jaxspeech.monitor.progress import Progress
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
 from jaxspeech.zoo import FAMILIES, Bundle, open_model
+from tests.train.runs import metrics, run
 
 SMALL = (
     "model.width=32 model.layers=1 model.hidden=32 model.subsampling_channels=4 model.fbank.bins=20 "
@@ -26,12 +24,6 @@ SMALL = (
     "data.batch_seconds=10 data.speeds=[0.9,1.0] optimizer.learning_rate=0.01 "
     "train.steps=150 train.save_every=100 train.validate_every=100"
 )
-
-
-def run(*arguments):
-    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-        status = main([str(argument) for argument in arguments])
-    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue())
 
 
 def write_manifest(path, rows):
@@ -43,12 +35,6 @@ def digits(speech, split):
     rows = map(json.loads, (speech / f"fsdd/{split}.jsonl").read_text().splitlines())
     chosen = [row for row in rows if row["text"] in ("one", "six", "zero") and row["speaker"] == "jackson"]
     return [row | {"audio": str(speech / "fsdd" / row["audio"])} for row in chosen]
-
-
-def metrics(folder, key="loss"):
-    return [
-        line for line in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if key in line
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -209,6 +195,8 @@ def test_a_run_that_only_skips_stops_and_says_why(trained, tmp_path):
         ([], "data.train=null", "add data.train="),
         ([], "train.step=1", "unknown key 'train.step'; did you mean 'train.steps'"),
         ([], "model.widht=1", "did you mean 'model.width'"),
+        ([], "train.save_every=0epochs", "is not a number of steps, or of epochs"),
+        ([], "train.accumulate=all", "'all' is not a number from 1 up, or auto"),
         ([], "precision=f8", "unknown precision 'f8'"),
         ([], "init=./nowhere", "'./nowhere' not found"),
         ([], "output=.", "is not a run folder"),

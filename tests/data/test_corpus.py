@@ -1,17 +1,23 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 
 from jaxspeech.data.corpus import hold_out
-from jaxspeech.data.loader import Example, Loader
+from jaxspeech.data.examples import Example, encode_examples
+from jaxspeech.data.loader import Loader
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.data.pieces import cut_at_pauses
 from jaxspeech.data.plan import Bucket, PlannedBatch, Position
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
 
 
-def utterance(line, speaker=None, audio=Path("a.wav")):
-    return Utterance(f"u{line}", audio, f"a{line}", 0.1, speaker, Path("m.jsonl"), line)
+def utterance(line, speaker=None, audio="a.wav", text=None):
+    return Utterance(
+        f"u{line}", str(audio), f"a{line}" if text is None else text, 0.1, speaker, Path("m.jsonl"), line
+    )
 
 
 def test_whole_speakers_are_held_out_when_there_are_many():
@@ -36,13 +42,52 @@ def test_the_loader_changes_speed_fills_rows_and_names_a_lost_file(tmp_path):
         for line, name in enumerate(["a.wav", "b.wav"])
     ]
     planned = PlannedBatch(Bucket(3, 2100, 2), np.array([1, 0]), np.array([1.0, 0.8]))
-    loaded = list(Loader(examples, 16000, 4).stream([(planned, Position(0, index)) for index in range(9)], 2))
+    loaded = list(
+        Loader(examples, 16000, lambda bucket: range(4)).stream(
+            [(planned, Position(0, index)) for index in range(9)], 2
+        )
+    )
     assert [each.position.batch for each in loaded] == list(range(9))
     batch = loaded[0].batch
     assert (batch.audio.lengths.tolist(), batch.labels.lengths.tolist()) == ([0, 2000, 0, 0], [0, 2, 0, 0])
     assert batch.utterances.tolist() == [-1, 0, -1, -1]
-    assert list(loaded[0].unreadable) == [1]
-    assert "b.wav" in loaded[0].unreadable[1]
+    (problem,) = loaded[0].unreadable
+    assert "b.wav" in problem
+    own = Loader(examples, 16000, lambda bucket: [1, 3]).load(planned, Position())
+    assert (own.batch.utterances.tolist(), own.unreadable) == ([0, -1], [])
+
+
+def test_a_wrong_stated_length_is_reported_and_nothing_is_cut(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.full(8000, 0.5), 8000)
+    loader = Loader(
+        [Example(utterance(1, audio=tmp_path / "a.wav"), np.array([3], np.int32))], 8000, lambda bucket: [0]
+    )
+    roomy, tight = (
+        loader.load(PlannedBatch(Bucket(1, room, 1), np.array([0]), np.array([1.0])), Position())
+        for room in (8000, 7999)
+    )
+    assert (roomy.batch.audio.lengths.tolist(), tight.batch.audio.lengths.tolist()) == ([8000], [0])
+    assert "duration says 0.10 s" in roomy.warnings[0]
+    assert tight.unreadable == ["m.jsonl:1: the audio lasts 1.00 s, not the 0.10 s stated for it"]
+
+
+@pytest.mark.parametrize("punctuation", ["keep", "remove"])
+@pytest.mark.parametrize("kind", ["characters", "unigram", "bpe"])
+def test_labels_packed_word_by_word_are_those_of_the_whole_text(kind, punctuation):
+    generator, normalizer = np.random.default_rng(0), Normalizer(case="lower", punctuation=punctuation)
+    characters = [*"abΣ'-, \t\u00a0\u00a8\u0301ﬁ" * 40, *map(chr, range(0x4E00, 0x4F20))]
+    texts = ["".join(generator.choice(characters, generator.integers(20))) for _ in range(600)]
+    tokenizer = (
+        CharacterTokenizer.build(texts, normalizer)
+        if kind == "characters"
+        else SentencePieceTokenizer.build(texts, normalizer, 400, kind)
+    )
+    examples, problems = encode_examples(
+        [utterance(1, text=text) for text in [*texts, "x a y"]], tokenizer, 1
+    )
+    assert problems == ['m.jsonl:1: characters outside the vocabulary: "x", "y"']
+    assert [example.labels.tolist() for example in examples] == [tokenizer.encode(text) for text in texts]
+    assert examples.label_counts().tolist() == [len(example.labels) for example in examples]
 
 
 def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():

@@ -36,9 +36,9 @@ def read(tmp_path, monkeypatch):
     path.parent.mkdir()
     soundfile.write(path.with_name("a.wav"), np.zeros(4000), 8000)
 
-    def write_and_read(text):
-        path.write_bytes(text.encode())
-        return read_manifest(path)
+    def write_and_read(text, durations="audio", encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return read_manifest(path, durations)
 
     return write_and_read
 
@@ -68,6 +68,30 @@ def test_the_audio_s_length_wins_and_a_large_gap_is_a_warning(read):
     manifest = read("\n".join(rows))
     assert [utterance.seconds for utterance in manifest.utterances] == [0.5, 0.5]
     assert [warning.split(": ")[0] for warning in manifest.warnings] == ["set/train.jsonl:2"]
+
+
+def test_stated_lengths_spare_opening_the_files(read):
+    rows = [{"audio": "gone.wav", "text": "x", "duration": 2}, {"audio": "a.wav", "text": "x"}]
+    manifest = read("\n".join(map(json.dumps, rows)), "manifest")
+    assert ([row.seconds for row in manifest.utterances], manifest.problems) == ([2, 0.5], [])
+
+
+@pytest.mark.parametrize(
+    ("rows", "stated", "chosen"), [(50_001, 0.51, "manifest"), (50_001, 500, "audio"), (300, 0.51, "audio")]
+)
+def test_only_a_large_manifest_that_a_sample_bears_out_is_trusted(read, rows, stated, chosen):
+    manifest = read((json.dumps({"audio": "a.wav", "text": "x", "duration": stated}) + "\n") * rows, "auto")
+    assert (manifest.durations, manifest.utterances[-1].seconds) == (
+        chosen,
+        0.5 if chosen == "audio" else stated,
+    )
+
+
+def test_utf_16_is_read_and_a_legacy_encoding_is_named_with_its_line(read):
+    text = f'{GOOD}\n{{"audio": "a.wav", "text": "é"}}'
+    assert read(text, encoding="utf-16").utterances[1].text == "é"
+    with pytest.raises(InputError, match=r"train\.jsonl:2: not UTF-8"):
+        read(text, encoding="latin-1")
 
 
 @pytest.mark.parametrize("text", ["", "\n \n", "audio,text\na.wav,x\n", f"[\n{GOOD}\n]", f"[{GOOD}]"])

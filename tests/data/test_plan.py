@@ -1,16 +1,17 @@
 import itertools
 
 import numpy as np
+import pytest
 
 from jaxspeech.data.manifest import read_manifest
-from jaxspeech.data.plan import BatchPlan, Position
+from jaxspeech.data.plan import BatchPlan, BatchSize, Position
 
 GENERATOR = np.random.default_rng(0)
 SAMPLES, LABELS = GENERATOR.integers(100, 90_000, 300), GENERATOR.integers(0, 30, 300)
 
 
 def plan(seed=0):
-    return BatchPlan(SAMPLES, LABELS, 200_000, 5, (0.9, 1.0, 1.1), seed)
+    return BatchPlan(SAMPLES, LABELS, BatchSize(200_000), 5, (0.9, 1.0, 1.1), seed)
 
 
 def described(batches):
@@ -25,6 +26,26 @@ def test_an_epoch_holds_each_utterance_once_within_its_buckets_shape():
         assert len(batch.utterances) <= batch.bucket.rows <= 200_000 / batch.bucket.samples
         assert (SAMPLES[batch.utterances] / batch.speeds).max() <= batch.bucket.samples
         assert LABELS[batch.utterances].max() <= batch.bucket.labels
+
+
+@pytest.mark.parametrize("size", [BatchSize(tokens=100), BatchSize(utterances=7), BatchSize(200_000, 200, 6)])
+def test_a_batch_keeps_within_each_limit_and_one_more_row_would_not(size):
+    def within(bucket, rows):
+        amounts = (
+            (rows * bucket.samples, size.samples),
+            (rows * bucket.labels, size.tokens),
+            (rows, size.utterances),
+        )
+        return all(limit is None or amount <= limit for amount, limit in amounts)
+
+    for bucket in BatchPlan(SAMPLES, LABELS, size, 5, (1.0,), 0).buckets:
+        assert within(bucket, bucket.rows) and not within(bucket, bucket.rows + 1)
+
+
+def test_batches_are_counted_without_being_built():
+    assert [plan().batches_in(epoch) for epoch in range(6)] == [
+        len(plan().epoch(epoch)) for epoch in range(6)
+    ]
 
 
 def test_the_order_depends_on_seed_and_epoch_alone():
@@ -43,12 +64,14 @@ def test_any_position_continues_the_same_sequence():
 
 
 def test_one_utterance_longer_than_the_batch_gets_a_batch():
-    assert described(BatchPlan(np.array([9999]), np.array([0]), 100, 8, (1.0,), 0).epoch(0)) == [([0], [1.0])]
+    assert described(BatchPlan(np.array([9999]), np.array([0]), BatchSize(100), 8, (1.0,), 0).epoch(0)) == [
+        ([0], [1.0])
+    ]
 
 
 def test_eight_buckets_pad_an4_by_under_a_sixth(speech):
     samples = np.array(
         [round(row.seconds * 16000) for row in read_manifest(speech / "an4/train.jsonl").utterances]
     )
-    batches = BatchPlan(samples, np.ones_like(samples), 60 * 16000, 8, (1.0,), 0).epoch(0)
+    batches = BatchPlan(samples, np.ones_like(samples), BatchSize(60 * 16000), 8, (1.0,), 0).epoch(0)
     assert samples.sum() / sum(batch.bucket.rows * batch.bucket.samples for batch in batches) > 5 / 6

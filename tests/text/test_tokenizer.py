@@ -31,7 +31,7 @@ def test_text_of_known_characters_decodes_back_unchanged(build, text):
 
 
 def test_building_is_silent_and_deterministic(build, capfd):
-    assert build(DIGITS * 3, LOWER) == build(iter(DIGITS * 3), LOWER)
+    assert build(DIGITS * 3, LOWER) == build(tuple(DIGITS * 3), LOWER)
     assert capfd.readouterr() == ("", "")
 
 

@@ -36,6 +36,12 @@ def test_epochs_on_the_command_line_replace_the_files_steps(tmp_path):
     assert (loop.steps, loop.epochs) == (None, 2)
 
 
+def test_a_batch_limit_on_the_command_line_replaces_the_files(tmp_path):
+    data = read(tmp_path, "data: {batch_seconds: 5}", "data.batch_tokens=9", "data.batch_utterances=2").data
+    assert (data.with_size().batch_seconds, data.batch_tokens, data.batch_utterances) == (None, 9, 2)
+    assert read(tmp_path, "seed: 0").data.with_size().batch_seconds == 60
+
+
 @pytest.mark.parametrize(
     ("text", "override", "message"),
     [

@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import PolicyModule, parameter
+from jaxspeech.core.parameters import PolicyModule, Stackable, parameter
 from jaxspeech.core.types import Lengths
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
@@ -36,7 +35,7 @@ class PositionConvolution(PolicyModule):
         return gelu(grouped_convolution(inputs, kernel, self.policy).values + self.bias[...])
 
 
-class Block(nnx.Module):
+class Block(Stackable):
     def __init__(self, config: Wav2Vec2Config) -> None:
         self.attention = SelfAttention(config.width, config.heads, config.attention_dropout)
         self.attention_norm = LayerNorm(config.width, config.norm_epsilon)

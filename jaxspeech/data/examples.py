@@ -1,0 +1,83 @@
+"""Utterances with their labels, packed so that a million take seconds and little memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.text.tokenizer import Tokenizer
+
+_MOST_CACHED_WORDS = 500_000
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    utterance: Utterance
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Examples:
+    utterances: list[Utterance]
+    packed: list[bytes]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def __getitem__(self, number: int) -> Example:
+        return Example(
+            self.utterances[number], np.frombuffer(self.packed[number], self.dtype).astype(np.int32)
+        )
+
+    def seconds(self) -> np.ndarray:
+        return np.array([utterance.seconds for utterance in self.utterances])
+
+    def label_counts(self) -> np.ndarray:
+        return np.fromiter(map(len, self.packed), np.int64) // self.dtype.itemsize
+
+
+def encode_examples(
+    utterances: Sequence[Utterance], tokenizer: Tokenizer, max_seconds: float
+) -> tuple[Examples, list[str]]:
+    """The examples, and a problem for each utterance that cannot be one."""
+    words = _PackedWords(tokenizer)
+    examples, problems = Examples([], [], words.dtype), []
+    for utterance in utterances:
+        try:
+            if utterance.seconds > max_seconds:
+                raise InputError(f"lasts {utterance.seconds:.1f} s, over data.max_seconds={max_seconds:g}")
+            examples.packed.append(words.pack(utterance.text))
+            examples.utterances.append(utterance)
+        except InputError as error:
+            problems.append(f"{utterance.where}: {error}")
+    return examples, problems
+
+
+class _PackedWords(dict[str, bytes]):
+    """Each word's ids and the gap after it. No token spans two words, so each is encoded only once."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.dtype = np.min_scalar_type(len(tokenizer) - 1)
+        self._tokenizer = tokenizer
+        self._gap = None if (gap := tokenizer.word_gap()) is None else self._bytes(gap)
+
+    def pack(self, text: str) -> bytes:
+        if self._gap is not None:
+            try:
+                return b"".join(map(self.__getitem__, text.split())).removesuffix(self._gap)
+            except InputError:
+                pass  # the whole text's error names all its unknown characters
+        return self._bytes(self._tokenizer.encode(text))
+
+    def __missing__(self, word: str) -> bytes:
+        ids = self._bytes(self._tokenizer.encode(word))
+        packed = ids + self._gap if ids and self._gap else ids
+        if len(self) < _MOST_CACHED_WORDS:
+            self[word] = packed
+        return packed
+
+    def _bytes(self, ids: list[int]) -> bytes:
+        return np.array(ids, self.dtype).tobytes()

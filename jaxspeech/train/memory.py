@@ -1,0 +1,45 @@
+"""How much memory a device has, and how much a compiled step needs of it."""
+
+import ctypes
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def device_bytes(devices: Sequence[Any]) -> int:
+    """What each of a host's devices has in all. What is free now would differ from one start to the next."""
+    if limits := [stats["bytes_limit"] for device in devices if (stats := device.memory_stats())]:
+        return int(min(limits))
+    total = psutil.virtual_memory().total
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path(path).read_text()))
+    return int(total // len(devices))
+
+
+def step_bytes(compiled: Any) -> int:
+    """On each device: the state, the batch and the workspace. Zero if the backend does not say."""
+    if (sizes := compiled.memory_analysis()) is None:
+        return 0
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(held + sizes.temp_size_in_bytes + sizes.generated_code_size_in_bytes)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
+
+
+def process_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def trim_heap() -> None:
+    """glibc keeps what the compiler has freed: half a gigabyte after one wav2vec2 step is compiled."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

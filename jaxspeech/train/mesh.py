@@ -1,0 +1,74 @@
+"""Where a run's arrays lie: rows are split over all devices, and with FSDP so are the parameters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from jaxspeech.core.model import Batch
+from jaxspeech.core.sharding import FSDP_AXIS
+
+
+class Placement:
+    def __init__(self, devices: Sequence[Any] | None, fsdp: bool) -> None:
+        ordered = np.array(devices) if devices else mesh_utils.create_device_mesh((jax.device_count(),))
+        self._fsdp, self._axis = fsdp, FSDP_AXIS if fsdp else "data"
+        self._own = [
+            place for place, device in enumerate(ordered) if device.process_index == jax.process_index()
+        ]
+        self.mesh = Mesh(ordered, (self._axis,))
+        self.local_devices = list(ordered[self._own])
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self.by_row = NamedSharding(self.mesh, PartitionSpec(None, self._axis))
+        self.by_local_row = NamedSharding(Mesh(ordered[self._own], ("data",)), PartitionSpec("data"))
+        self._gather = jax.jit(lambda array: array, out_shardings=self.replicated)
+
+    def of_parameter(self, shape: tuple[int, ...]) -> NamedSharding:
+        """Under FSDP a matrix is split along the longest axis that the devices divide, if there is one."""
+        axes = [axis for axis, size in enumerate(shape) if size % self.mesh.size == 0]
+        if not self._fsdp or len(shape) < 2 or not axes:
+            return self.replicated
+        longest = max(reversed(axes), key=shape.__getitem__)
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, self._axis))
+
+    def put_parameter(self, value: Any) -> Array:
+        """From a whole copy, which every host has."""
+        sharding = self.of_parameter(value.shape)
+        placed: Array
+        if sharding.is_fully_addressable:
+            placed = jax.device_put(value, sharding)
+        else:
+            placed = jax.make_array_from_callback(value.shape, sharding, np.asarray(value).__getitem__)
+        return placed.block_until_ready()
+
+    def on_own_devices(self, parameter: Array) -> Array:
+        """A whole copy on each of this host's devices. All hosts must call it."""
+        whole = parameter if parameter.is_fully_replicated else self._gather(parameter)
+        everywhere = NamedSharding(self.by_local_row.mesh, PartitionSpec())
+        copies = [shard.data for shard in whole.addressable_shards]
+        return jax.make_array_from_single_device_arrays(whole.shape, everywhere, copies)
+
+    def rows_a_device(self, rows: int, accumulate: int) -> int:
+        """In each micro-batch, counting the empty ones that fill it."""
+        return -(-rows // (accumulate * self.mesh.size))
+
+    def own_rows(self, rows: int, accumulate: int) -> list[int]:
+        """The rows of a batch that this host's devices take, in the order that `put_batch` expects."""
+        shape = (accumulate, self.mesh.size, self.rows_a_device(rows, accumulate))
+        return list(np.arange(np.prod(shape)).reshape(shape)[:, self._own].ravel().tolist())
+
+    def put_batch(self, own: Batch, accumulate: int) -> Batch:
+        """The whole batch as micro-batches, from this host's rows."""
+
+        def put(array: np.ndarray) -> Array:
+            by_device = array.reshape(accumulate, len(self._own), -1, *array.shape[1:]).swapaxes(0, 1)
+            shape = (accumulate, self.mesh.size * by_device.shape[2], *array.shape[1:])
+            parts = jax.device_put(list(by_device), self.local_devices)
+            return jax.make_array_from_single_device_arrays(shape, self.by_row, parts)
+
+        whole: Batch = jax.tree.map(put, own)
+        return whole

@@ -1,0 +1,56 @@
+"""`scores.json`: a run's validations. Keeping, averaging and stopping early all rank by it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import check_version, exists, read_json, write_json
+
+FORMAT_VERSION = 1
+
+
+class Grade(NamedTuple):
+    """Lower is better. A model that gives NaN on the hard utterances must not win on the easy ones."""
+
+    unscored: int
+    wer: float
+    cer: float
+
+
+@dataclass
+class Scores:
+    """`data` is the validation set's fingerprint. A step at which nothing could be scored has None."""
+
+    data: str = ""
+    grades: dict[int, Grade | None] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not exists(path):
+            return cls()
+        check_version(path, saved := read_json(path), FORMAT_VERSION)
+        try:
+            grades = {int(step): Grade(**grade) if grade else None for step, grade in saved["grades"].items()}
+            return cls(saved["data"], grades)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path}: damaged; remove it to rank the checkpoints afresh") from error
+
+    def write(self, path: Path) -> None:
+        grades = {step: grade._asdict() if grade else None for step, grade in self.grades.items()}
+        write_json(path, {"format_version": FORMAT_VERSION, "data": self.data, "grades": grades})
+
+    def up_to(self, step: int) -> Self:
+        return type(self)(self.data, {done: grade for done, grade in self.grades.items() if done <= step})
+
+    def ranked(self, steps: Iterable[int]) -> list[int]:
+        """Those of `steps` that have a grade, best first. Of equals, the later wins."""
+        graded = {step: grade for step in steps if (grade := self.grades.get(step))}
+        return sorted(graded, key=lambda step: (graded[step], -step))
+
+    def since_improvement(self) -> int:
+        """The number of validations after the first that reached the best grade."""
+        grades = [grade for _, grade in sorted(self.grades.items())]
+        best = min(filter(None, grades), default=None)
+        return len(grades) - 1 - grades.index(best) if best else 0

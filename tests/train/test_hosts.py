@@ -1,0 +1,88 @@
+"""Two processes on 127.0.0.1, one of which is in trouble."""
+
+import signal
+
+import pytest
+
+from tests.train.runs import (
+    checkpoints,
+    column,
+    finish,
+    logged_steps,
+    run,
+    start_pair,
+    toy_command,
+    wait_for,
+    weights,
+)
+
+
+def errors(result):
+    assert "Traceback" not in result.err
+    return [line for line in result.err.splitlines() if line.startswith("error:")]
+
+
+@pytest.mark.parametrize("killed", [0, 1])
+def test_the_survivor_of_a_killed_process_exits(toy, tmp_path, killed):
+    pair = start_pair([*toy, "train.steps=100000", "train.save_every=20"])
+    wait_for(lambda: logged_steps(tmp_path / "run") > 20, pair[0])
+    pair[killed].kill()
+    survivor = [finish(process) for process in pair][1 - killed]
+    # JAX itself aborts a process that misses its coordinator before it misses a collective.
+    assert survivor.status == 75 or (killed, survivor.status) == (0, -signal.SIGABRT)
+    assert killed == 0 or "lost touch with another process" in errors(survivor)[0]
+
+
+def test_a_signal_to_one_saves_and_stops_both_and_the_run_resumes_exactly(toy, tmp_path):
+    command = [*toy, "train.steps=300", "train.sharding=fsdp"]
+    pair = start_pair(command)
+    wait_for(lambda: logged_steps(tmp_path / "run") > 0, pair[0])
+    pair[1].terminate()
+    assert [finish(process).status for process in pair] == [143, 143]
+    assert checkpoints(tmp_path / "run") == [logged_steps(tmp_path / "run")] != [300]
+    pairs = start_pair(command) + start_pair([*command, f"output={tmp_path / 'unbroken'}"])
+    assert [finish(process).status for process in pairs] == [0] * 4
+    assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
+    assert column(tmp_path / "run") == column(tmp_path / "unbroken")
+
+
+def test_each_reads_only_its_own_rows_and_too_many_bad_files_on_one_stop_both(toy, tmp_path):
+    own = toy_command(tmp_path / "copy")
+    for clip in (tmp_path / "copy").glob("*.flac"):
+        clip.write_bytes(clip.read_bytes()[:3000])
+    results = [
+        finish(process)
+        for process in start_pair(
+            [*toy, "data.max_bad_share=0.25"], [*own, toy[-1], "data.max_bad_share=0.25"]
+        )
+    ]
+    assert [result.status for result in results] == [1, 1]
+    assert all("6 of 20 rows are bad" in errors(result)[-1] for result in results)
+    assert column(tmp_path / "run", "unreadable") == [2, 2, 2]
+    assert checkpoints(tmp_path / "run") == [3]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.train=nowhere.jsonl", "nowhere.jsonl: cannot be read"),
+        ("seed=1", "processes 0 and 1 differ in seed"),
+    ],
+)
+def test_bad_input_on_one_is_named_by_both(toy, setting, message):
+    for result in [finish(process) for process in start_pair(toy, [*toy, setting])]:
+        (line,) = errors(result)
+        assert result.status == 1 and message in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--processes 2", "go together"),
+        ("--coordinator 127.0.0.1 --processes 2 --process-id 0", "HOST:PORT"),
+        ("--coordinator 127.0.0.1:9 --processes 2 --process-id 2 seed=1", "not from 0 to 1"),
+    ],
+)
+def test_wrong_cluster_flags_get_one_line(flags, message):
+    result = run("train", "demo", *flags.split())
+    assert result.status == 1 and message in errors(result)[0]

@@ -1,0 +1,45 @@
+"""The step is lowered for accelerators that are not here. That shows no more than that it can be."""
+
+import re
+
+import jax
+import pytest
+
+from jaxspeech.core.parameters import Structure
+from jaxspeech.core.policy import Precision
+from jaxspeech.data.plan import Bucket
+from jaxspeech.train.config import Config, LoopConfig
+from jaxspeech.train.trainer import Trainer
+from jaxspeech.zoo import FAMILIES
+
+EXAMPLES = {
+    f"{name}{index}": (family, config)
+    for name, family in FAMILIES.items()
+    for index, config in enumerate(family.examples)
+}
+PLATFORMS = {"tpu": ("tpu", "bf16", "fsdp"), "cuda": ("gpu", "f16", "data")}
+
+
+def host_calls(text):
+    return re.findall(r"@\w*callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(("family", "config"), EXAMPLES.values(), ids=EXAMPLES)
+def test_the_step_lowers_with_no_host_callback(family, config, platform, monkeypatch):
+    backend, precision, sharding = PLATFORMS[platform]
+    structure = Structure(family.model(config, 5, 0), Precision.parse(precision))
+    trainer = Trainer(structure, structure.initialize(0), Config(train=LoopConfig(sharding=sharding)), 10)
+    batch = trainer.abstract_batch(Bucket(8, structure.model.sample_rate, 6), 2)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)  # ops choose their form by it
+    exported = jax.export.export(trainer.jitted_step, platforms=[platform])(
+        trainer.state, trainer.frozen, batch
+    )
+    text = exported.mlir_module()
+    assert (exported.platforms, exported.nr_devices) == ((platform,), jax.device_count())
+    assert not exported.ordered_effects and not exported.unordered_effects and not host_calls(text)
+    assert "stablehlo.convolution" in text and "optimization_barrier" not in text
+
+
+def test_a_host_callback_would_be_seen():
+    assert host_calls(jax.jit(lambda value: jax.debug.print("{}", value)).lower(1.0).as_text())
