@@ -29,6 +29,10 @@ _STATUS_BY_OPENING = {
 }
 
 
+class Denied(InputError):
+    """The account may not, which says nothing about the state of what is stored."""
+
+
 def is_remote(path: Path) -> bool:
     return str(path).startswith(_SCHEME)
 
@@ -115,12 +119,12 @@ def _translated(path: Path, error: Exception) -> Exception | None:
     if status == 404:
         return _not_found(path, error)
     if status == 401:
-        return InputError(
+        return Denied(
             f"{path}: no valid Google Cloud credentials; "
             "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
         )
     if status == 403:
-        return InputError(f"{path}: access denied ({reason}); check the account's roles on the bucket")
+        return Denied(f"{path}: access denied ({reason}); check the account's roles on the bucket")
     if status in (408, 429) or status >= 500:
         return Unavailable(f"{path}: Cloud Storage is unavailable ({reason}); try again later")
     return InputError(f"{path}: Cloud Storage refused the request ({reason})")

@@ -183,4 +183,4 @@ def test_a_missing_or_closed_bucket_is_the_users_to_fix(bucket, folder):
     ):
         with pytest.raises(InputError, match=words) as caught, Lease(path):
             pass
-        assert type(caught.value) is InputError
+        assert not isinstance(caught.value, Unavailable)

@@ -9,7 +9,7 @@ import pytest
 import tensorstore
 
 from jaxspeech.core.errors import InputError, Unavailable
-from jaxspeech.core.remote import fetched, is_remote, remote_errors, remote_path
+from jaxspeech.core.remote import Denied, fetched, is_remote, remote_errors, remote_path
 from tests.cloud.stand_in import HANG_UP
 
 
@@ -141,8 +141,8 @@ def test_a_missing_bucket_is_named(operation):
     ("fault", "kind", "words"),
     [
         (400, InputError, "refused the request"),
-        (401, InputError, "credentials"),
-        (403, InputError, "access denied (Forbidden)"),
+        (401, Denied, "credentials"),
+        (403, Denied, "access denied (Forbidden)"),
         (429, Unavailable, "try again"),
         (502, Unavailable, "try again"),
         (503, Unavailable, "try again"),
