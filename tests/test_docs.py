@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 from jaxspeech.core.settings import dump_settings
@@ -23,3 +25,13 @@ def test_the_example_model_passes_the_contract_and_fails_it_without_its_masking(
     exec(example, {})
     with pytest.raises(ContractError, match=r"^padding"):
         exec(example.replace("audio.filled()", "audio.values"), {})
+
+
+def test_the_pmap_and_shard_map_examples_give_the_loss_of_one_big_batch():
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "scaling.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    whole = jax.value_and_grad(
+        lambda weight: names["loss"](weight, names["values"], names["lengths"]).mean()
+    )(1.0)
+    np.testing.assert_allclose(names["by_shard_map"], whole, rtol=1e-6)
+    np.testing.assert_allclose(np.array(names["by_pmap"])[:, -1], whole, rtol=1e-6)

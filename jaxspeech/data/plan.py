@@ -71,24 +71,22 @@ class BatchPlan:
             longest = max(int(labels[members].max()), 1)
             self.buckets.append(Bucket(min(size.rows(width, longest), int(members.sum())), width, longest))
 
-    def epoch(self, epoch: int) -> list[PlannedBatch]:
-        """Every utterance once, at one of the speeds."""
+    def epoch(self, epoch: int, first: int = 0) -> Iterator[PlannedBatch]:
+        """Every utterance once, at one of the speeds, less the batches before `first`."""
         generator, order, speeds = self._shuffle(epoch)
         bucket_of = self._bucket_of[order, speeds]
-        batches = []
-        for index, bucket in enumerate(self.buckets):
-            if len(members := np.flatnonzero(bucket_of == index)):
-                # Even shares: a last batch of one row would get the weight of a full one.
-                parts = np.array_split(members, -(-len(members) // bucket.rows))
-                batches += [PlannedBatch(bucket, order[part], self._speeds[speeds[part]]) for part in parts]
-        return [batches[index] for index in generator.permutation(len(batches))]
+        by_bucket = np.argsort(bucket_of, kind="stable")
+        sizes = self._batch_sizes(bucket_of)
+        ends = np.cumsum(sizes)
+        for index in generator.permutation(len(sizes))[first:]:
+            part = by_bucket[ends[index] - sizes[index] : ends[index]]
+            yield PlannedBatch(self.buckets[bucket_of[part[0]]], order[part], self._speeds[speeds[part]])
 
     def batches_in(self, epoch: int) -> int:
-        """The length of `epoch(epoch)`, without building it."""
+        """Without making them."""
         if epoch not in self._batch_counts:
             _, order, speeds = self._shuffle(epoch)
-            sizes = np.bincount(self._bucket_of[order, speeds], minlength=len(self.buckets))
-            self._batch_counts[epoch] = int((-(-sizes // [bucket.rows for bucket in self.buckets])).sum())
+            self._batch_counts[epoch] = len(self._batch_sizes(self._bucket_of[order, speeds]))
         return self._batch_counts[epoch]
 
     def ends_epoch(self, position: Position) -> bool:
@@ -97,9 +95,17 @@ class BatchPlan:
     def after(self, start: Position) -> Iterator[tuple[PlannedBatch, Position]]:
         """Batches without end, each with the position that follows it."""
         for epoch in itertools.count(start.epoch):
-            batches = self.epoch(epoch)
-            for index in range(start.batch if epoch == start.epoch else 0, len(batches)):
-                yield batches[index], Position(epoch, index + 1)
+            first = start.batch if epoch == start.epoch else 0
+            for done, batch in enumerate(self.epoch(epoch, first), start=first + 1):
+                yield batch, Position(epoch, done)
+
+    def _batch_sizes(self, bucket_of: np.ndarray) -> np.ndarray:
+        """Bucket by bucket, in even shares: a last batch of one row would get the weight of a full one."""
+        sizes = []
+        for bucket, members in zip(self.buckets, np.bincount(bucket_of), strict=False):
+            if batches := -(-members // bucket.rows):
+                sizes.append(members // batches + (np.arange(batches) < members % batches))
+        return np.concatenate(sizes)
 
     def _shuffle(self, epoch: int) -> tuple[np.random.Generator, np.ndarray, np.ndarray]:
         generator = np.random.default_rng([self._seed, epoch])

@@ -19,7 +19,7 @@ def described(batches):
 
 
 def test_an_epoch_holds_each_utterance_once_within_its_buckets_shape():
-    batches = plan().epoch(3)
+    batches = list(plan().epoch(3))
     assert sorted(np.concatenate([batch.utterances for batch in batches])) == list(range(300))
     assert len({batch.bucket for batch in batches}) == 5
     for batch in batches:
@@ -44,7 +44,7 @@ def test_a_batch_keeps_within_each_limit_and_one_more_row_would_not(size):
 
 def test_batches_are_counted_without_being_built():
     assert [plan().batches_in(epoch) for epoch in range(6)] == [
-        len(plan().epoch(epoch)) for epoch in range(6)
+        len(list(plan().epoch(epoch))) for epoch in range(6)
     ]
 
 
@@ -55,7 +55,7 @@ def test_the_order_depends_on_seed_and_epoch_alone():
 
 def test_any_position_continues_the_same_sequence():
     whole = list(itertools.islice(plan().after(Position()), 250))
-    boundary = len(plan().epoch(0)) - 1
+    boundary = plan().batches_in(0) - 1
     for stop in (0, boundary - 1, boundary, boundary + 1):
         rest = itertools.islice(plan().after(whole[stop][1]), 100)
         assert described(batch for batch, _ in rest) == described(
