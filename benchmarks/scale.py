@@ -98,9 +98,7 @@ def memory(folder: Path) -> None:
     )
     for first in range(0, len(lines), 500):
         used = [line["host_memory_gb"] for line in lines[first : first + 500]]
-        print(
-            f"steps {first + 1} to {first + 500}: median {statistics.median(used):.3f} GB, most {max(used):.3f} GB"
-        )
+        print(f"from step {first + 1}: median {statistics.median(used):.3f} GB, most {max(used):.3f} GB")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxspeech.core.errors import InputError, Unavailable
+from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.recognizer import Recognizer
 from jaxspeech.text.normalizer import Normalizer
@@ -24,7 +24,7 @@ def evaluate(recognizer: Recognizer, utterances: Sequence[Utterance], normalizer
     references, hypotheses, problems = [], [], []
     results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
     for utterance, result in zip(utterances, results, strict=True):
-        if isinstance(result, Unavailable):
+        if isinstance(result, OutOfReach):
             raise result
         if isinstance(result, InputError):
             problems.append(f"{utterance.where}: {result}")

@@ -24,6 +24,7 @@ from jaxspeech.zoo import Bundle, open_model
 
 Source: TypeAlias = str | os.PathLike[str] | np.ndarray | Array
 
+NOT_FINITE = "the model's output is not finite"
 # Clips are padded to one of these lengths, so that few shapes are compiled.
 _PADDED_SECONDS = (1, 2, 3, 4, 6, 8, 12, 16, 22, 30, 42, LONGEST_WHOLE_SECONDS)
 _BATCH_SECONDS = {"cpu": 16}
@@ -124,7 +125,7 @@ class Recognizer:
             elif not all(emissions.finite for _, emissions in found):
                 precision = self._structure.precision
                 advice = "use f32 or bf16" if precision.needs_loss_scale else "check its weights"
-                yield InputError(f"{clip[0]}: the model's output is not finite in {precision}; {advice}")
+                yield InputError(f"{clip[0]}: {NOT_FINITE} in {precision}; {advice}")
             else:
                 words = tuple(word for offset, emissions in found for word in self._words(emissions, offset))
                 yield Transcript(" ".join(word.word for word in words), words)

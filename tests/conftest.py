@@ -8,6 +8,10 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 # Small models spend their time in LLVM. XLA's own passes, which decide the arithmetic, still run.
 jax.config.update("jax_disable_most_optimizations", True)
+# The older code generator compiles three times as fast. XLA aborts on a flag that its version lacks.
+if jax.__version_info__ < (0, 11):
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", quick)
 
 
 def pytest_addoption(parser):

@@ -7,7 +7,11 @@ class InputError(Exception):
     exit_status = 1
 
 
-class Unavailable(InputError):
+class OutOfReach(InputError):
+    """Says nothing about the state of what is stored, so no row is dropped and no file removed for it."""
+
+
+class Unavailable(OutOfReach):
     """A failure that the same command may get past later: a lost host, a busy folder, the network."""
 
     exit_status = 75

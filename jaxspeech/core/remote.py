@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
-from jaxspeech.core.errors import InputError, Unavailable, first_line
+from jaxspeech.core.errors import InputError, OutOfReach, Unavailable, first_line
 
 _SCHEME = "gs://"
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]+[a-z0-9]")
@@ -29,8 +29,8 @@ _STATUS_BY_OPENING = {
 }
 
 
-class Denied(InputError):
-    """The account may not, which says nothing about the state of what is stored."""
+class Denied(OutOfReach):
+    """The account may not."""
 
 
 def is_remote(path: Path) -> bool:
@@ -89,13 +89,6 @@ def _configure_libraries() -> None:
     for logger in map(logging.getLogger, ("gcsfs", "fsspec")):
         if logger.level == logging.NOTSET:  # they log a traceback for errors that they also raise
             logger.setLevel(logging.CRITICAL)
-    import_module("absl.logging").get_absl_logger().addFilter(_is_no_storage_failure)
-
-
-def _is_no_storage_failure(record: logging.LogRecord) -> bool:
-    """Each of Orbax's threads logs the failure that the caller is about to get."""
-    error = record.exc_info[1] if record.exc_info else None
-    return not isinstance(error, Exception) or _status(error) is None
 
 
 def _filesystem() -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError, Unavailable
+from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.core.model import Batch
 from jaxspeech.core.padded import Padded
 from jaxspeech.data.audio import change_speed, read_audio
@@ -51,7 +51,7 @@ class Loader:
             try:
                 audio[slot] = self._waveform(example.utterance, float(planned.speeds[row]), bucket, warnings)
                 labels[slot], numbers[slot] = example.labels, number
-            except Unavailable:
+            except OutOfReach:
                 raise  # the row is not at fault, and leaving it out would change the result
             except InputError as error:
                 unreadable.append(f"{example.utterance.where}: {error}")

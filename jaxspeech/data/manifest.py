@@ -1,6 +1,7 @@
 """JSON Lines manifests: `{"audio", "text"}` a row, with optional `id`, `duration` and `speaker`."""
 
 import json
+import logging
 import math
 import os
 import sys
@@ -18,12 +19,15 @@ from jaxspeech.data.audio import AudioError, probe_seconds, read_audio
 from jaxspeech.data.rows import ROW_EXAMPLE, parse_row
 from jaxspeech.text.quoting import quote
 
+_log = logging.getLogger(__name__)
+
 Durations = Literal["audio", "manifest"]
 
 # Codecs pad, and people round, by less than this.
 DURATION_SLACK_SECONDS = 0.25
 _MOST_LOCAL_PROBES = 50_000
 _SPOT_CHECKS = 200
+_MOST_DOUBTS = 5
 _DOWNLOAD_THREADS = 16
 
 
@@ -167,10 +171,16 @@ def _worth_trusting(stated: Sequence[Utterance]) -> bool:
     if len(stated) <= _SPOT_CHECKS or not (len(stated) > _MOST_LOCAL_PROBES or _are_remote(stated)):
         return False
     sample = stated[:: len(stated) // _SPOT_CHECKS]
-    return all(
-        not isinstance(found, str) and not row.duration_warning(found)
+    doubts = sum(
+        isinstance(found, str) or math.isnan(row.seconds) or bool(row.duration_warning(found))
         for row, found in zip(sample, _probe(sample), strict=True)
     )
+    if doubts > _MOST_DOUBTS:
+        _log.info(
+            f"{stated[0].manifest}: {doubts} of {len(sample)} sampled rows lack their audio or its true "
+            f"duration, so all {len(stated)} files are opened"
+        )
+    return doubts <= _MOST_DOUBTS
 
 
 def _are_remote(rows: Sequence[Utterance]) -> bool:

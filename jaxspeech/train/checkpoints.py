@@ -1,5 +1,8 @@
 """A folder of Orbax checkpoints, each named for its step."""
 
+import errno
+import os
+import re
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
@@ -10,15 +13,17 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import Array
 
-from jaxspeech.core.errors import InputError, Unavailable, first_line
+from jaxspeech.core.errors import InputError, OutOfReach, first_line
 from jaxspeech.core.files import exists, folder_names, read_json, remove_folder
 from jaxspeech.core.remote import is_remote, remote_errors
 from jaxspeech.data.plan import Position
+from jaxspeech.train.memory import is_out_of_memory
 from jaxspeech.train.orbax_noise import silence_orbax
 
 # Orbax renames a finished checkpoint into place. In a bucket, where it cannot, it writes this last.
 _COMMITTED = "commit_success.txt"
 _UNFINISHED = (".orbax-checkpoint-tmp", ".removing")
+_SIGNS_OF_DAMAGE = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 
 class Damaged(InputError):
@@ -70,10 +75,12 @@ class Checkpoints:
                 Position(int(notes["epoch"]), int(notes["batch"])),
                 dict(notes.get("checksums", {})),
             )
-        except Unavailable:
+        except OutOfReach:
             raise
         except Exception as error:  # Orbax passes on whatever its storage layers raise
-            raise Damaged(f"{self.path(step)}: cannot be restored ({first_line(error)[:200]})") from error
+            machine_at_fault = is_out_of_memory(error) or _system_error(error) not in _SIGNS_OF_DAMAGE
+            kind = OutOfReach if machine_at_fault else Damaged
+            raise kind(f"{self.path(step)}: cannot be restored ({storage_cause(error)})") from error
 
     def verify(self, step: int, arrays: dict[str, Any], saved: dict[str, int]) -> None:
         """The storage format does not notice changed bytes. Version 1 checkpoints have no checksums."""
@@ -110,6 +117,19 @@ def checksums(arrays: dict[str, Any]) -> dict[str, int]:
 @jax.jit
 def _word_sums(leaves: tuple[Array, ...]) -> list[Array]:
     return [jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in leaves]
+
+
+def storage_cause(error: Exception) -> str:
+    """The system's own words, which the storage layer buries in a long report."""
+    code = _system_error(error)
+    return os.strerror(code) if code not in _SIGNS_OF_DAMAGE else first_line(error)[:200]
+
+
+def _system_error(error: BaseException | None) -> Any:
+    if error is None or isinstance(error, OSError):
+        return getattr(error, "errno", None)
+    code = re.search(r"os_error_code='(\d+)'|OS error (\d+)", str(error))
+    return int(code[1] or code[2]) if code else _system_error(error.__cause__)
 
 
 def _absolute(path: Path) -> epath.Path:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import jax
 
@@ -11,6 +11,7 @@ from jaxspeech.data.plan import Bucket
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Config
 from jaxspeech.train.memory import device_bytes, is_out_of_memory, step_bytes
+from jaxspeech.train.prepare import Run
 from jaxspeech.train.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -20,15 +21,20 @@ _USABLE_SHARES = {"cpu": 0.7}
 _USABLE_SHARE = 0.9
 
 
-def fit_batches(trainer: Trainer, buckets: Sequence[Bucket], config: Config, sample_rate: int) -> None:
+def fit_batches(run: Run, should_stop: Callable[[], bool]) -> None:
     """With a fixed `train.accumulate`, only the longest bucket is checked, so that the run starts soon."""
+    trainer, config, sample_rate = run.trainer, run.config, run.structure.model.sample_rate
     automatic = config.train.accumulate == "auto"
     room = min(hosts.exchange(_room(trainer, config, automatic)))
-    devices, parts = trainer.placement.mesh.size, 1
-    for bucket in list(reversed(buckets))[: None if automatic else 1]:
-        most = -(-bucket.rows // devices)
-        parts = min(parts, most) if automatic else trainer.accumulation(bucket.samples)
+    parts = 1
+    for bucket in run.plan.buckets[::-1][: None if automatic else 1]:
+        most = -(-bucket.rows // trainer.placement.mesh.size)
+        # Batches of equal seconds need about the same room, so the last split is a good first guess.
+        guess = min(parts, most) if config.data.batch_seconds else 1
+        parts = guess if automatic else trainer.accumulation(bucket.samples)
         while (needed := _needed(trainer, bucket, parts)) > room:
+            if should_stop():
+                return
             if not automatic or parts >= most:
                 raise InputError(
                     _too_large(config, bucket.samples / sample_rate, needed, room, parts >= most)
@@ -36,6 +42,8 @@ def fit_batches(trainer: Trainer, buckets: Sequence[Bucket], config: Config, sam
             # As few parts as halve the rows in each: more would only add empty rows.
             parts = -(-most // -(-trainer.placement.rows_a_device(bucket.rows, parts) // 2))
         trainer.accumulations[bucket.samples] = parts
+        if should_stop():
+            return
         if automatic:
             _log.info(
                 f"batches of {bucket.rows} x {bucket.samples / sample_rate:.1f} s: {parts} micro-batch(es), "

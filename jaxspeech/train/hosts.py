@@ -16,6 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxspeech.core.errors import InputError, Unavailable, as_input_error, first_line
+from jaxspeech.train.memory import is_out_of_memory
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ def joined(cluster: Cluster) -> Iterator[None]:
     except KeyboardInterrupt:
         _leave(InputError("interrupted"), 130)
     except Exception as error:
+        if is_out_of_memory(error):
+            _leave(InputError(f"out of memory ({first_line(error)[:200]})"))
         if isinstance(error, jax.errors.JaxRuntimeError) or "Gloo" in str(error):
             _leave(
                 Unavailable(f"lost touch with another process ({first_line(error)[:200]}); start all again")

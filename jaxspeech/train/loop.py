@@ -20,7 +20,7 @@ from jaxspeech.monitor.progress import Progress
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Interval, epochs_in
 from jaxspeech.train.fitting import fit_batches
-from jaxspeech.train.memory import is_out_of_memory
+from jaxspeech.train.memory import if_out_of_memory
 from jaxspeech.train.prepare import Run
 from jaxspeech.train.records import announce, step_record, stuck
 from jaxspeech.train.saver import Saver
@@ -59,6 +59,7 @@ class _Loop:
 
     def to_the_end(self) -> Outcome:
         run, began_at = self._run, self._step
+        self._validation.rank_again(self._saver)
         if self._step:
             _log.info(
                 "%s: %s at step %d",
@@ -71,12 +72,14 @@ class _Loop:
             scored = self._validation.record(self._step)
             with hosts.together():
                 self._metrics.amend(self._step, scored)
-        if not self._over:
-            fit_batches(run.trainer, run.plan.buckets, run.config, run.structure.model.sample_rate)
+        if not (self._signalled() or self._over):
+            fit_batches(run, self._signalled)
             self._take_steps()
         if self._signal:
-            name = signal.Signals(self._signal).name
-            _log.warning("%s: step %d is saved; the same command resumes from it", name, self._step)
+            saved = f"step {self._step} is saved; the same command resumes from it"
+            _log.warning(
+                "%s: %s", signal.Signals(self._signal).name, saved if self._step else "no step taken"
+            )
             return Outcome(signal=self._signal)
         self._settle_model(already_saved=self._step > began_at)
         if (bad := len(run.dataset.bad_rows)) | (short := len(run.short_rows)):
@@ -101,15 +104,11 @@ class _Loop:
             loaded = next(stream)
             waited = time.perf_counter() - asked
         compile_seconds = trainer.compile_seconds
-        try:
+        with if_out_of_memory(
+            f"step {self._step + 1} ran out of memory; set train.accumulate=auto, with a lower "
+            f"train.memory_gb if need be, or lower {run.config.data.size_keys} in a new run"
+        ):
             metrics = jax.device_get(trainer.step(loaded.batch))
-        except jax.errors.JaxRuntimeError as error:
-            if is_out_of_memory(error):
-                raise InputError(
-                    f"step {self._step + 1} ran out of memory; set train.accumulate=auto, "
-                    f"with a lower train.memory_gb if need be, or lower {run.config.data.size_keys}"
-                ) from error
-            raise
         seconds = time.perf_counter() - asked - (trainer.compile_seconds - compile_seconds)
         self._step, self._position = self._step + 1, loaded.position
         unreadable = self._share_news(loaded.unreadable, loaded.warnings)
@@ -128,14 +127,22 @@ class _Loop:
             _log.warning("%s", warning)
         return [problem for _, problems, _ in news for problem in problems]
 
+    def _signalled(self) -> bool:
+        self._share_news([], [])
+        return bool(self._signal)
+
     def _after_step(self, record: dict[str, Any], unreadable: list[str]) -> None:
         run, saver, scores = self._run, self._saver, self._validation.scores
+        unvalidated = None
         if self._validation_due:
-            record |= self._validation.record(self._step)
-            self._share_news([], [])
+            try:
+                record |= self._validation.record(self._step)
+            except InputError as error:  # the step is saved first, and the resume makes it up
+                unvalidated = error
+            self._signalled()
         failure = stuck(run, record)
         too_many_bad = not run.dataset.bad_rows.tolerates(unreadable)
-        ending = self._over or bool(self._signal) or too_many_bad
+        ending = self._over or bool(self._signal or unvalidated) or too_many_bad
         saving = (
             ending or self._is_due(self._settings.save_every) or self._step in saver.best(self._step, scores)
         )
@@ -148,10 +155,10 @@ class _Loop:
             began = time.perf_counter()
             saver.save(self._step, self._position, scores)
             self._save_seconds = time.perf_counter() - began
-        if failure or too_many_bad:
+        if failure or unvalidated or too_many_bad:
             saver.wait()
-        if failure:
-            raise failure
+        if stopping := failure or unvalidated:
+            raise stopping
         run.dataset.bad_rows.add(unreadable)
 
     def _settle_model(self, already_saved: bool) -> None:

@@ -20,7 +20,9 @@ def silence_orbax() -> None:
     report = sys.unraisablehook
 
     def report_others(unraisable: Any) -> None:
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(unraisable.exc_traceback))
+        modules = (
+            frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(unraisable.exc_traceback)
+        )
         if not any(module.startswith(_PACKAGES) for module in modules):
             report(unraisable)
 

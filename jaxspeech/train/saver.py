@@ -1,8 +1,6 @@
 """Saves a run in the background, and brings it back."""
 
 import logging
-import os
-import re
 from collections.abc import Iterator, Set
 from concurrent import futures
 from contextlib import contextmanager
@@ -17,7 +15,7 @@ from jaxspeech.core.files import make_folder
 from jaxspeech.core.remote import remote_errors
 from jaxspeech.data.plan import Position
 from jaxspeech.train import hosts
-from jaxspeech.train.checkpoints import Damaged
+from jaxspeech.train.checkpoints import Damaged, storage_cause
 from jaxspeech.train.prepare import Run
 from jaxspeech.train.scores import Scores
 
@@ -160,7 +158,7 @@ class Saver:
                 self._checkpoints.remove_all_but([*earlier, step])  # gives back the room of the failed one
             kind = Unavailable if isinstance(error, TimeoutError) else InputError
             raise kind(
-                f"{self._checkpoints.path(step)}: cannot be saved: {_cause(error)}; {_whole(earlier)}"
+                f"{self._checkpoints.path(step)}: cannot be saved: {storage_cause(error)}; {_whole(earlier)}"
             ) from error
 
 
@@ -168,9 +166,3 @@ def _whole(steps: list[int]) -> str:
     if not steps:
         return "there is no earlier checkpoint"
     return f"the checkpoint of step {steps[-1]} is whole, and the same command resumes from it"
-
-
-def _cause(error: Exception) -> str:
-    """The system's own words, which the storage layer buries in a long report."""
-    code = re.search(r"os_error_code='(\d+)'|OS error (\d+)", str(error))
-    return os.strerror(int(code[1] or code[2])) if code else first_line(error)[:200]

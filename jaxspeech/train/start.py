@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
+from jaxspeech.train import hosts
 from jaxspeech.train.config import Config, TokenizerConfig
 from jaxspeech.train.config_file import flattened, nested
 from jaxspeech.zoo import FAMILIES, check_parameters, find_family, read_model
@@ -99,6 +99,8 @@ def first_parameters(
     if start.pretrained:
         return inherited_parameters(structure, start.pretrained, tokenizer, config)
     parameters = structure.initialize(config.seed)
+    if not hosts.is_main():  # it shares what it measures
+        return parameters
     return parameters | structure.model.measure(_sample(train, structure.model.sample_rate))
 
 
@@ -142,6 +144,14 @@ def _matching_rows(old: Tokenizer, new: Tokenizer) -> np.ndarray:
 def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padded]:
     """The start of evenly spaced utterances, all in one shape."""
     width = _MEASURED_SECONDS * sample_rate
-    for utterance in utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)]:
-        with suppress(AudioError):  # the loader names and counts an unreadable clip
+    chosen, problems = utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)], []
+    for utterance in chosen:
+        try:
             yield Padded.from_rows([read_audio(utterance.audio, sample_rate)[:width]], width)
+        except AudioError as error:  # the loader names and counts an unreadable clip
+            problems.append(f"{utterance.where}: {error}")
+    if len(problems) > len(chosen) / 2:
+        raise InputError(
+            f"{problems[0]} ({len(problems)} of the {len(chosen)} clips on which the features' "
+            "statistics are measured cannot be read)"
+        )

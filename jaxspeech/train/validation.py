@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
 
 from jaxspeech.data.corpus import fingerprint
 from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
-from jaxspeech.recognizer import Recognizer
+from jaxspeech.recognizer import NOT_FINITE, Recognizer
 from jaxspeech.train import hosts
+from jaxspeech.train.checkpoints import Damaged
+from jaxspeech.train.memory import if_out_of_memory
 from jaxspeech.train.prepare import Run
+from jaxspeech.train.saver import Saver
 from jaxspeech.train.scores import Grade, Scores
 
 _log = logging.getLogger(__name__)
@@ -28,18 +32,34 @@ class Validation:
         self.latest: Evaluation | None = None
         with hosts.together():
             self.scores = Scores.read(run.folder.scores).up_to(step)
+        self._outdated: set[int] = set()
         if self.scores.data != (data := fingerprint(run.dataset.valid)):
-            if self.scores.grades:
-                _log.warning("the validation set has changed, so earlier checkpoints lose their rank")
-            self.scores = Scores(data)
+            self._outdated, self.scores = set(self.scores.grades), Scores(data)
         self._write()
 
+    def rank_again(self, saver: Saver) -> None:
+        """After a change of the validation set. The old scores stay on disk until all are replaced."""
+        if not self._outdated:
+            return
+        _log.warning("the validation set has changed, so the ranked checkpoints are scored again")
+        steps = sorted(self._outdated.intersection(saver.steps))
+        for step in steps:
+            with suppress(Damaged):
+                saver.load(step)
+                self.record(step)
+        saver.load(saver.steps[-1])
+        self.latest = self.latest if saver.steps[-1] in steps else None
+        if not any(hosts.exchange(self._should_stop())):
+            self._outdated = set()
+            self._write()
+
     def record(self, step: int) -> dict[str, Any]:
-        """Scores and ranks the step, and gives the keys to add to its record; none if a signal cut it short."""
+        """Scores and ranks the step. Gives the keys for its record; none if a signal cut it short."""
         if not self._run.dataset.valid or (evaluation := self.evaluate(step)) is None:
             return {}
         score, unscored = evaluation.score, len(evaluation.problems) + self._run.dataset.bad_valid_rows
-        self.scores.grades[step] = Grade(unscored, score.wer, score.cer) if score.utterances else None
+        failed = sum(NOT_FINITE in problem for problem in evaluation.problems)  # bad files are not its fault
+        self.scores.grades[step] = Grade(failed, score.wer, score.cer) if score.utterances else None
         self._write()
         if not score.utterances:
             return {"valid_unscored": unscored}
@@ -77,7 +97,8 @@ class Validation:
             name: on_own_devices(value) for name, value in sorted(run.trainer.parameters.items())
         }
         share: list[list[str]] = [[], [], []]
-        with hosts.together():
+        advice = "validate on shorter clips, or leave more room with train.accumulate"
+        with hosts.together(), if_out_of_memory(f"validation ran out of memory; {advice}"):
             for first in range(0, len(own), _AT_ONCE):
                 if self._should_stop():
                     break
@@ -90,5 +111,5 @@ class Validation:
 
     def _write(self) -> None:
         with hosts.together():
-            if hosts.is_main():
+            if hosts.is_main() and not self._outdated:
                 self.scores.write(self._run.folder.scores)

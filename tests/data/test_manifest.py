@@ -77,7 +77,8 @@ def test_stated_lengths_spare_opening_the_files(read):
 
 
 @pytest.mark.parametrize(
-    ("rows", "stated", "chosen"), [(50_001, 0.51, "manifest"), (50_001, 500, "audio"), (300, 0.51, "audio")]
+    ("rows", "stated", "chosen"),
+    [(50_001, 0.51, "manifest"), (50_001, 500, "audio"), (50_001, None, "audio"), (300, 0.51, "audio")],
 )
 def test_only_a_large_manifest_that_a_sample_bears_out_is_trusted(read, rows, stated, chosen):
     manifest = read((json.dumps({"audio": "a.wav", "text": "x", "duration": stated}) + "\n") * rows, "auto")
@@ -85,6 +86,11 @@ def test_only_a_large_manifest_that_a_sample_bears_out_is_trusted(read, rows, st
         chosen,
         0.5 if chosen == "audio" else stated,
     )
+
+
+def test_one_missing_file_in_the_sample_does_not_open_them_all(read):
+    row = '{"audio": "a.wav", "text": "x", "duration": 0.5}\n'
+    assert read(row.replace("a.wav", "gone.wav") + row * 50_001, "auto").durations == "manifest"
 
 
 def test_utf_16_is_read_and_a_legacy_encoding_is_named_with_its_line(read):

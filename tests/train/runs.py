@@ -20,10 +20,19 @@ from jaxspeech.cli import main
 from jaxspeech.models.family import Family
 from jaxspeech.zoo import FAMILIES
 
-SMALL_CONFORMER = (
-    "demo model.width=16 model.layers=2 model.hidden=32 model.subsampling_channels=4 model.fbank.bins=16 "
-    "model.convolution_taps=3 model.layer_drop=0.1 tokenizer.kind=characters data.speeds=[0.9,1.0,1.1] data.buckets=1"
-).split()
+SMALL_CONFORMER = [
+    "demo",
+    "model.width=16",
+    "model.layers=2",
+    "model.hidden=32",
+    "model.subsampling_channels=4",
+    "model.fbank.bins=16",
+    "model.convolution_taps=3",
+    "model.layer_drop=0.1",
+    "tokenizer.kind=characters",
+    "data.speeds=[0.9,1.0,1.1]",
+    "data.buckets=1",
+]
 # Only so that a hang fails the test.
 PATIENCE_SECONDS = 400
 

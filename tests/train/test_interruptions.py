@@ -1,16 +1,31 @@
 """Signals, second runs, damage and full disks."""
 
+import errno
 import resource
 import shutil
 import signal
 import sys
 
+import jax
 import pytest
 
+from jaxspeech.core.remote import Denied
+from jaxspeech.data import loader
+from jaxspeech.train import checkpoints as checkpoint_files
 from jaxspeech.train import validation
 from jaxspeech.train.lock import held
 from jaxspeech.train.trainer import Trainer
-from tests.train.runs import checkpoints, column, finish, logged_steps, run, start, wait_for, weights
+from tests.train.runs import (
+    SMALL_CONFORMER,
+    checkpoints,
+    column,
+    finish,
+    logged_steps,
+    run,
+    start,
+    wait_for,
+    weights,
+)
 
 
 def signal_at_call(monkeypatch, owner, name, call, number):
@@ -111,3 +126,52 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole_and_says_so(toy, tmp_path)
     assert f"File too large; the checkpoint of step {last} is whole" in result.err.splitlines()[-1]
     resumed = run(*command, f"train.steps={last + 1}")
     assert resumed.status == 0 and f"resuming at step {last}" in resumed.err
+
+
+def fail_once(monkeypatch, owner, name, error):
+    original, errors = getattr(owner, name), [error]
+
+    def failing(*arguments):
+        if errors:
+            raise errors.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, failing)
+
+
+def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(toy, tmp_path, monkeypatch):
+    command = [*toy, "train.steps=8", "train.save_every=4"]
+    run(*command)
+    for error in (Denied("access denied"), OSError(errno.EIO, "I/O"), ValueError("RESOURCE_EXHAUSTED: 1 GB")):
+        fail_once(monkeypatch, checkpoint_files, "read_json", error)
+        assert (run(*command).status, checkpoints(tmp_path / "run")) == (1, [4, 8])
+
+
+def test_denied_audio_is_no_bad_row(toy, tmp_path, monkeypatch):
+    fail_once(monkeypatch, loader, "read_audio", Denied("access denied"))
+    result = run(*toy, "train.steps=8", "data.max_bad_share=0.5")
+    assert (result.status, result.err.splitlines()[-1]) == (1, "error: access denied")
+
+
+def test_a_validation_that_runs_out_of_memory_saves_the_step_first(toy, tmp_path, monkeypatch):
+    command = [*toy, "train.steps=6", "train.validate_every=4"]
+    fail_once(monkeypatch, validation, "evaluate", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 1 GB"))
+    result = run(*command)
+    assert "validation ran out of memory" in result.err.splitlines()[-1]
+    assert (result.status, checkpoints(tmp_path / "run")) == (1, [4])
+    assert_resumes_as_unbroken(command, tmp_path)
+
+
+def test_a_signal_does_not_wait_for_every_bucket_to_compile(toy, monkeypatch):
+    signal_at_call(monkeypatch, Trainer, "compiled", 2, signal.SIGTERM)
+    result = run(*toy, "data.buckets=4", "train.accumulate=auto")
+    assert (result.status, result.err.count("micro-batch(es)")) == (143, 1) and "no step taken" in result.err
+
+
+def test_statistics_are_not_measured_on_audio_that_is_absent(tmp_path):
+    rows = [f'{{"audio": "{number}.wav", "text": "a", "duration": 1}}' for number in range(4)]
+    (manifest := tmp_path / "train.jsonl").write_text("\n".join(rows))
+    settings = [f"data.train={manifest}", "data.durations=manifest", f"output={tmp_path / 'run'}"]
+    result = run("train", *SMALL_CONFORMER, *settings)
+    assert result.status == 1 and "statistics are measured cannot be read" in result.err
+    assert not (tmp_path / "run/checkpoints").exists()

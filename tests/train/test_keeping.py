@@ -64,13 +64,28 @@ def test_early_stopping_counts_across_a_restart_and_leaves_the_best_model(toy, t
     assert weights(tmp_path / "run") == weights(tmp_path / "eight")
 
 
-def test_another_validation_set_starts_the_ranking_again(toy, tmp_path, script):
-    script(0, 7)
-    run(*toy, "train.steps=1")
+def test_another_validation_set_ranks_the_kept_checkpoints_again(toy, tmp_path, script):
+    command = [*toy, *CONSTANT, "train.validate_every=1", "train.save_every=1", "train.keep_best=1"]
+    script(0, 5, 5, 5, 1, 7, 6, 4, 4)
+    run(*command, "train.steps=4")
     valid = tmp_path / "data/valid.jsonl"
     valid.write_text(valid.read_text().replace('"a"', '"b"'))
-    assert "the validation set has changed" in run(*toy, "train.steps=1").err
-    assert Scores.read(tmp_path / "run/scores.json").grades[1].wer == 100
+    assert "the validation set has changed" in run(*command, "train.steps=6").err
+    grades = Scores.read(tmp_path / "run/scores.json").grades
+    assert {step: round(grade.wer * 0.07) for step, grade in grades.items()} == {1: 1, 3: 7, 4: 6, 5: 4, 6: 4}
+    assert checkpoints(tmp_path / "run") == [1, 5, 6]
+    run(*toy, *CONSTANT, "train.steps=6", "data.valid=", "data.valid_share=0", f"output={tmp_path / 'whole'}")
+    assert weights(tmp_path / "run") == weights(tmp_path / "whole")
+
+
+def test_a_bad_validation_row_costs_no_checkpoint_its_rank(toy, tmp_path, script):
+    command = [*toy, *CONSTANT, "train.validate_every=1", "data.max_bad_share=0.5"]
+    script(5, 2)
+    run(*command, "train.steps=1")
+    with (tmp_path / "data/valid.jsonl").open("a") as file:
+        file.write('{"audio": "gone.flac", "text": "a"}')
+    run(*command, "train.steps=2")
+    assert Scores.read(tmp_path / "run/scores.json").ranked([1, 2]) == [2, 1]
 
 
 def test_average_is_the_mean_of_the_best_and_says_which(toy, tmp_path, script):

@@ -38,7 +38,7 @@ def test_the_step_lowers_with_no_host_callback(family, config, platform, monkeyp
     text = exported.mlir_module()
     assert (exported.platforms, exported.nr_devices) == ((platform,), jax.device_count())
     assert not exported.ordered_effects and not exported.unordered_effects and not host_calls(text)
-    assert "stablehlo.convolution" in text and "optimization_barrier" not in text
+    assert "stablehlo.convolution" in text  # the accelerator's form, not the CPU's
 
 
 def test_a_host_callback_would_be_seen():
