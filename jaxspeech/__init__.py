@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from jaxspeech.models.ctc import CtcModel
     from jaxspeech.nn.layers import Linear
     from jaxspeech.ops.dropout import dropout
-    from jaxspeech.recognizer import Recognizer, Transcript, Word, load
+    from jaxspeech.recognizer import Recognizer, load
+    from jaxspeech.stream import Stream
+    from jaxspeech.transcript import Transcript, Word
 
 __all__ = [
     "Batch",
@@ -26,6 +28,7 @@ __all__ = [
     "Model",
     "Padded",
     "Recognizer",
+    "Stream",
     "Term",
     "Transcript",
     "Word",
@@ -46,7 +49,9 @@ _HOMES = {
     "models.ctc": ("CtcModel",),
     "nn.layers": ("Linear",),
     "ops.dropout": ("dropout",),
-    "recognizer": ("Recognizer", "Transcript", "Word", "load"),
+    "recognizer": ("Recognizer", "load"),
+    "stream": ("Stream",),
+    "transcript": ("Transcript", "Word"),
 }
 
 

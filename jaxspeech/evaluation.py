@@ -1,12 +1,11 @@
 """Scores a recogniser on transcribed utterances."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.recognizer import Recognizer
-from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.scoring import Score, score
 
 
@@ -20,7 +19,9 @@ class Evaluation:
     problems: list[str]
 
 
-def evaluate(recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Normalizer) -> Evaluation:
+def evaluate(
+    recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Callable[[str], str]
+) -> Evaluation:
     references, hypotheses, problems = [], [], []
     results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
     for utterance, result in zip(utterances, results, strict=True):

@@ -1,9 +1,9 @@
 """Audio in, transcripts out."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import jax
@@ -12,19 +12,21 @@ from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
-from jaxspeech.core.model import Emissions
+from jaxspeech.core.model import Emissions, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.audio import as_waveform, read_audio
 from jaxspeech.data.pieces import LONGEST_WHOLE_SECONDS, cut_at_pauses
+from jaxspeech.searching import choose_search
+from jaxspeech.stream import Stream, StreamFunctions
 from jaxspeech.text.quoting import quote
+from jaxspeech.transcript import Transcript, not_finite, timed_words, transcript_of
 from jaxspeech.weights.names import DEFAULT_MODEL
 from jaxspeech.zoo import Bundle, open_model
 
 Source: TypeAlias = str | os.PathLike[str] | np.ndarray | Array
 
-NOT_FINITE = "the model's output is not finite"
 # Clips are padded to one of these lengths, so that few shapes are compiled.
 _PADDED_SECONDS = (1, 2, 3, 4, 6, 8, 12, 16, 22, 30, 42, LONGEST_WHOLE_SECONDS)
 _BATCH_SECONDS = {"cpu": 16}
@@ -32,34 +34,26 @@ _ACCELERATOR_BATCH_SECONDS = 128
 _READ_AHEAD_SECONDS = 1200
 
 
-@dataclass(frozen=True)
-class Word:
-    """Times are seconds from the start of the audio. Confidence is that of the least sure token."""
-
-    word: str
-    start: float
-    end: float
-    confidence: float
-
-
-@dataclass(frozen=True)
-class Transcript:
-    text: str
-    words: tuple[Word, ...]
-
-
 class Recognizer:
     """Made by `jaxspeech.load`."""
 
-    def __init__(self, bundle: Bundle, precision: Precision, by_row: jax.NamedSharding | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        precision: Precision,
+        by_row: jax.NamedSharding | None = None,
+        search: Search | None = None,
+    ) -> None:
+        search = search or Search()
         self._by_row = by_row
         self._structure = structure = bundle.structure(precision)
 
         def decode(parameters: Parameters, audio: Padded) -> Emissions:
-            return structure.bind(parameters).decode(audio)
+            return structure.bind(parameters).search(audio, search)
 
         self._tokenizer = bundle.tokenizer
         self._decode = jax.jit(decode)
+        self._streaming = StreamFunctions(structure, search.hotwords)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
@@ -67,6 +61,10 @@ class Recognizer:
     def apply(self, parameters: Parameters, audio: Padded) -> Padded:
         """The pure function from waveforms at `sample_rate` to float32 logits over `tokens`."""
         return self._structure.bind(parameters)(audio)
+
+    def stream(self, sample_rate: int) -> Stream:
+        """A new stream of audio at this rate, for a model that was trained to stream."""
+        return Stream(self._streaming, self.parameters, self._tokenizer, sample_rate)
 
     def transcribe(self, audio: Iterable[Source], sample_rate: int | None = None) -> list[Transcript]:
         """One transcript for each path or array, in order. Arrays need their `sample_rate`."""
@@ -118,17 +116,16 @@ class Recognizer:
             [] if isinstance(clip, InputError) else cut_at_pauses(clip[1], self.sample_rate) for clip in group
         ]
         decoded = iter(self._decode_all([samples for parts in pieces for _, samples in parts]))
+        rate, hop = self.sample_rate, self._structure.model.frame_seconds
         for clip, parts in zip(group, pieces, strict=True):
-            found = [(start / self.sample_rate, next(decoded)) for start, _ in parts]
+            found = [(next(decoded), len(samples) / rate, start / rate) for start, samples in parts]
             if isinstance(clip, InputError):
                 yield clip
-            elif not all(emissions.finite for _, emissions in found):
-                precision = self._structure.precision
-                advice = "use f32 or bf16" if precision.needs_loss_scale else "check its weights"
-                yield InputError(f"{clip[0]}: {NOT_FINITE} in {precision}; {advice}")
+            elif not all(emissions.finite for emissions, *_ in found):
+                yield InputError(f"{clip[0]}: {not_finite(self._structure.precision)}")
             else:
-                words = tuple(word for offset, emissions in found for word in self._words(emissions, offset))
-                yield Transcript(" ".join(word.word for word in words), words)
+                words = (timed_words(emissions, self._tokenizer, hop, *times) for emissions, *times in found)
+                yield transcript_of(itertools.chain(*words), self._tokenizer)
 
     def _decode_all(self, clips: list[np.ndarray]) -> list[Emissions]:
         """Each clip's own row of emissions."""
@@ -157,18 +154,15 @@ class Recognizer:
                 }
         return [decoded[index] for index in range(len(clips))]
 
-    def _words(self, row: Emissions, offset: float) -> Iterator[Word]:
-        hop = self._structure.model.frame_seconds
-        for span in self._tokenizer.words(row.tokens.values[: row.tokens.lengths].tolist()):
-            start, end = (
-                round(offset + hop * int(frame), 3) for frame in (row.starts[span.first], row.ends[span.last])
-            )
-            yield Word(
-                span.word, start, end, round(float(row.confidences[span.first : span.last + 1].min()), 4)
-            )
 
-
-def load(name: str | os.PathLike[str] = DEFAULT_MODEL, precision: str = "auto") -> Recognizer:
+def load(
+    name: str | os.PathLike[str] = DEFAULT_MODEL,
+    precision: str = "auto",
+    *,
+    search: str | None = None,
+    beam: int | None = None,
+    hotwords: Iterable[str] = (),
+) -> Recognizer:
     """`name` is a zoo name, a Hugging Face Hub id, a model folder or a run folder."""
-    parsed = Precision.parse(precision)
-    return Recognizer(open_model(os.fspath(name)), parsed)
+    parsed, bundle = Precision.parse(precision), open_model(os.fspath(name))
+    return Recognizer(bundle, parsed, search=choose_search(bundle, search, beam, hotwords))

@@ -1,6 +1,7 @@
 """The model contract: what every model must pass, ours or yours. Start with `check_model`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -64,13 +65,24 @@ class Contract:
         sizes = [int(seconds * model.sample_rate) for seconds in _SECONDS]
         self._audio = [0.1 * generator.standard_normal(size, np.float32) + 0.01 for size in sizes]
         self._labels = [generator.choice(tokens, size) for size in _LABELS]
+        needs = model.needs
+        self._others = generator.choice(tokens, (len(_LABELS), needs.other_labels))
+        self._taught = [
+            generator.standard_normal((size, needs.teacher_width), np.float32) for size in _LABELS
+        ]
         self._run = jax.jit(self._function("f32"))
 
     def padding(self) -> None:
         """NaN in the audio's padding, and nonsense in the labels', change no output or gradient."""
         clean = self._batch([0, 1, 2])
         audio, labels = clean.audio.filled(np.nan), clean.labels.filled(10**6)
-        poisoned = Batch(clean.audio.with_values(audio), clean.labels.with_values(labels), clean.utterances)
+        teacher = None if clean.teacher is None else clean.labels.with_values(clean.teacher).filled(np.nan)
+        poisoned = replace(
+            clean,
+            audio=clean.audio.with_values(audio),
+            labels=clean.labels.with_values(labels),
+            teacher=teacher,
+        )
         _compare("padding", self._run(self._parameters, poisoned), self._reference, _REPEATED)
 
     def batch_neighbours(self) -> None:
@@ -138,9 +150,10 @@ class Contract:
             chosen = [sequences[0][:0] if row is None else sequences[row] for row in rows]
             return Padded.from_rows(chosen, len(sequences[0]) * 5 // 4 if padded else None)
 
-        return Batch(
-            pack(self._audio), pack(self._labels), jnp.array([-1 if row is None else row for row in rows])
-        )
+        numbers, needs = jnp.array([-1 if row is None else row for row in rows]), self._model.needs
+        others = jnp.asarray(self._others)[numbers] if needs.other_labels else None
+        teacher = pack(self._taught).values if needs.teacher else None
+        return Batch(pack(self._audio), pack(self._labels), numbers, others, teacher)
 
     def _function(self, precision: str) -> Callable[[Parameters, Batch], _Outcome]:
         structure = Structure(self._model, Precision.parse(precision))

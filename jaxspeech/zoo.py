@@ -14,14 +14,15 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.core.remote import is_remote
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.models import conformer, wav2vec2
+from jaxspeech.models import conformer, hybrid, paraformer, wav2vec2
 from jaxspeech.models.family import Family, Imported
+from jaxspeech.models.funasr.folder import FunasrFolder
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.weights.hub import resolve_folder
 from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
-FAMILIES = {family.name: family for family in (conformer.FAMILY, wav2vec2.FAMILY)}
+FAMILIES = {module.FAMILY.name: module.FAMILY for module in (conformer, hybrid, paraformer, wav2vec2)}
 FORMAT_VERSION = 1
 
 
@@ -88,8 +89,8 @@ def read_model(name: str) -> tuple[Family, Imported]:
     for family in FAMILIES.values():
         if imported := family.import_folder(folder):
             return family, imported
-    kind = description.get("model_type")
-    found = f"holds a {kind!r} model" if kind else "has no config.json of a known model"
+    kind = description.get("model_type") or FunasrFolder(folder).model
+    found = f"holds a {kind!r} model" if kind else "has no config.json or config.yaml of a known model"
     raise InputError(f"{name}: {found}; the families are {', '.join(FAMILIES)}")
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 from argparse import ArgumentParser, Namespace
 
-from jaxspeech.cli.options import add_data_options, add_model_options
+from jaxspeech.cli.options import add_data_options, add_model_options, add_search_options, read_hotwords
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
 
@@ -14,6 +14,7 @@ _log = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_options(parser)
     add_model_options(parser)
+    add_search_options(parser)
 
 
 def run(options: Namespace) -> int:
@@ -22,6 +23,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.data.manifest import read_manifest
     from jaxspeech.evaluation import describe_score, evaluate
     from jaxspeech.recognizer import Recognizer
+    from jaxspeech.searching import choose_search
     from jaxspeech.zoo import open_model
 
     manifest, precision = read_manifest(as_path(options.data)), Precision.parse(options.precision)
@@ -34,7 +36,10 @@ def run(options: Namespace) -> int:
         None, [*manifest.warnings, describe_unknown(manifest.utterances, bundle.tokenizer)]
     ):
         _log.warning("%s", warning)
-    evaluation = evaluate(Recognizer(bundle, precision), manifest.utterances, bundle.tokenizer.normalizer)
+    search = choose_search(bundle, options.search, options.beam, read_hotwords(options.hotwords))
+    evaluation = evaluate(
+        Recognizer(bundle, precision, search=search), manifest.utterances, bundle.tokenizer.scored_form
+    )
     for problem in evaluation.problems:
         _log.error("%s", problem)
     score, problems = evaluation.score, manifest.problems + evaluation.problems

@@ -15,12 +15,12 @@ def run(options: Namespace) -> int:
 
     sections = {
         "Families (model.family)": {name: family.summary for name, family in FAMILIES.items()},
-        "Pretrained (--model, init); other wav2vec2 Hub ids and folders load too": PRETRAINED,
+        "Pretrained (--model, init); other wav2vec2 and FunASR Hub ids and folders load too": PRETRAINED,
         "Configs (jaxspeech train)": {
             name: read_text(path).splitlines()[0].removeprefix("# ")
             for name, path in packaged_configs().items()
         },
     }
     for title, rows in sections.items():
-        print(title, *(f"  {name:<20}{summary}" for name, summary in rows.items()), sep="\n")
+        print(title, *(f"  {name:<28}{summary}" for name, summary in rows.items()), sep="\n")
     return 0

@@ -1,17 +1,38 @@
 """Options that several commands take."""
 
+import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 
+from jaxspeech.core.files import read_text, user_path
 from jaxspeech.weights.names import DEFAULT_MODEL
 
 
-def add_model_options(parser: ArgumentParser) -> None:
+def add_model_options(parser: ArgumentParser, precision: str = "auto") -> None:
     parser.add_argument(
         "--model", default=DEFAULT_MODEL, help="a zoo name, Hub id or folder (default: %(default)s)"
     )
     parser.add_argument(
-        "--precision", default="auto", help="auto, f32, bf16, f16 or a jmp policy (default: auto)"
+        "--precision", default=precision, help="auto, f32, bf16, f16 or a jmp policy (default: %(default)s)"
     )
+
+
+def add_search_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--search", help="greedy or beam; for a hybrid also joint, rescore or attention")
+    parser.add_argument("--beam", type=positive, help="how many hypotheses a search keeps")
+    parser.add_argument(
+        "--hotwords",
+        default="",
+        help="words to favour: a file of one a line, or a list with commas or spaces",
+    )
+
+
+def read_hotwords(text: str) -> list[str]:
+    """Commas, where there are any, allow hotwords of several words."""
+    if text.lower().endswith(".txt") or "/" in text or os.path.isfile(text):  # noqa: PTH113 (Path raises for a long text)
+        return read_text(user_path(text)).split("\n")
+    entries = re.split("[,\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", text)
+    return entries if len(entries) > 1 else text.split()
 
 
 def add_data_options(parser: ArgumentParser) -> None:

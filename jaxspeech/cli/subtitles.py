@@ -3,7 +3,8 @@
 import html
 from collections.abc import Sequence
 
-from jaxspeech.recognizer import Word
+from jaxspeech.text.scripts import join_words
+from jaxspeech.transcript import Word
 
 _LINE_CHARACTERS = 42
 _CUE_SECONDS = 6.0
@@ -36,7 +37,7 @@ def _fits(cue: list[Word], word: Word) -> bool:
 
 
 def _text(cue: list[Word]) -> str:
-    return " ".join(word.word for word in cue)
+    return join_words(word.word for word in cue)
 
 
 def _clock(seconds: float, separator: str) -> str:

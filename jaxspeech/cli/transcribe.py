@@ -5,7 +5,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from jaxspeech.cli.options import add_model_options
+from jaxspeech.cli.options import add_model_options, add_search_options, read_hotwords
 from jaxspeech.core.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -14,6 +14,7 @@ _log = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("audio", metavar="AUDIO", nargs="+", help="WAV or FLAC, at any rate")
     add_model_options(parser)
+    add_search_options(parser)
     parser.add_argument(
         "--format", choices=("text", "jsonl", "srt", "vtt"), default="text", help="(default: text)"
     )
@@ -32,7 +33,11 @@ def run(options: Namespace) -> int:
     from jaxspeech.recognizer import load
 
     failed = False
-    results = load(options.model, options.precision).transcribe_each(options.audio)
+    hotwords = read_hotwords(options.hotwords)
+    recognizer = load(
+        options.model, options.precision, search=options.search, beam=options.beam, hotwords=hotwords
+    )
+    results = recognizer.transcribe_each(options.audio)
     for path, result in zip(options.audio, results, strict=True):
         if isinstance(result, InputError):
             _log.error("%s", result)

@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import jax
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float32, Int32
 
@@ -17,11 +19,42 @@ from jaxspeech.core.types import Count, Lengths
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Batch:
-    """Waveforms, token ids, and the number of each row's utterance, from which its key is derived."""
+    """Waveforms, token ids, and the number of each row's utterance, from which its key is derived.
+
+    The rest come only to a model that asks: a run of other utterances' labels, and a text model's vector
+    for each label, which is zero where it has none.
+    """
 
     audio: Padded
     labels: Padded
     utterances: Int32[Array, " batch"]
+    other_labels: Int32[Array, "batch other"] | None = None
+    teacher: Float32[Array, "batch token width"] | None = None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How many `Batch.other_labels` a model wants, and whose vectors, of what width, as `Batch.teacher`."""
+
+    other_labels: int = 0
+    teacher: str | None = None
+    teacher_width: int = 0
+
+    def zeros_in(self, batch: Batch) -> Batch:
+        """The batch in the shape that the model will get."""
+        rows, labels = batch.labels.values.shape
+        others: Any = np.zeros((rows, self.other_labels), np.int32) if self.other_labels else None
+        teacher: Any = np.zeros((rows, labels, self.teacher_width), np.float32) if self.teacher else None
+        return replace(batch, other_labels=others, teacher=teacher)
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to decode. None leaves the choice to the model. Hotwords are padded with -1."""
+
+    method: str | None = None
+    beam: int | None = None
+    hotwords: Int32[Array, "entry token"] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +78,27 @@ class Emissions:
     finite: Bool[Array, " batch"]
 
 
+class Streamer(Protocol):
+    """Decodes one stream, a step at a time. Step `n` reads `span` samples from `n * stride - lead`.
+
+    It is given those of them that exist.
+    """
+
+    stride: int
+    lead: int
+    span: int
+
+    def steps(self, samples: int) -> int:
+        """How many a whole stream of this length takes."""
+
+    def start(self) -> Any: ...
+
+    def step(self, state: Any, audio: Padded, hotwords: Array | None) -> tuple[Any, Emissions]: ...
+
+    def finish(self, state: Any, hotwords: Array | None) -> Emissions:
+        """What was still pending after the last step."""
+
+
 class Model(nnx.Module):
     """Methods are pure functions of the parameters and their arguments. No keys means no randomness."""
 
@@ -52,6 +106,9 @@ class Model(nnx.Module):
     frame_seconds: float
     vocabulary_size: int
     blank: int
+    needs: Needs = Needs()
+    search_methods: tuple[str, ...] = ("greedy",)
+    takes_hotwords: bool = False
 
     @abstractmethod
     def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
@@ -73,6 +130,13 @@ class Model(nnx.Module):
 
     @abstractmethod
     def loss_weights(self) -> Mapping[str, float]: ...
+
+    def search(self, audio: Padded, search: Search) -> Emissions:
+        """`decode` by one of `search_methods`, with hotwords if it `takes_hotwords`."""
+        return self.decode(audio)
+
+    def streamer(self) -> "Streamer | None":
+        return None
 
     def token_parameters(self) -> tuple[str, ...]:
         """The parameters whose last axis is the vocabulary."""

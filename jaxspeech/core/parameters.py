@@ -1,7 +1,7 @@
 """The edge between NNX modules and pure functions of a flat dictionary of arrays."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -37,10 +37,14 @@ class PolicyModule(nnx.Module):
 
 
 class Stackable(nnx.Module):
-    """A layer that can stand for a stack of its copies. `Structure` sets `rematerialize`."""
+    """A layer that can stand for a stack of its copies. `Structure` sets `rematerialize`.
+
+    An audit sets `on_layer`, to learn which copy is running.
+    """
 
     stacked: bool = False
     rematerialize: bool = False
+    on_layer: Callable[[Array], None] | None = None
 
 
 def parameter(*shape: int, mean: float = 0.0, deviation: float = 0.0) -> nnx.Param[Array]:

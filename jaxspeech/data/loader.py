@@ -31,12 +31,14 @@ class LoadedBatch:
 class Loader:
     """`own_rows` gives the rows of a bucket's batches that this host holds; it reads no others.
 
-    Rows past the planned ones have zero length and the number -1.
+    Rows past the planned ones have zero length and the number -1. `complete` adds what only some
+    models need.
     """
 
     examples: Examples
     sample_rate: int
     own_rows: Callable[[Bucket], Sequence[int]]
+    complete: Callable[[Batch, Position], Batch] = lambda batch, position: batch
 
     def load(self, planned: PlannedBatch, position: Position) -> LoadedBatch:
         bucket, rows = planned.bucket, self.own_rows(planned.bucket)
@@ -58,7 +60,7 @@ class Loader:
         batch = Batch(
             Padded.from_rows(audio, bucket.samples), Padded.from_rows(labels, bucket.labels), numbers
         )
-        return LoadedBatch(batch, position, unreadable, warnings)
+        return LoadedBatch(self.complete(batch, position), position, unreadable, warnings)
 
     def stream(
         self, plan: Iterable[tuple[PlannedBatch, Position]], workers: int

@@ -1,4 +1,4 @@
-"""Greedy CTC decoding, on the device and in fixed shapes."""
+"""Greedy decoding, on the device and in fixed shapes."""
 
 from functools import partial
 
@@ -32,3 +32,10 @@ def greedy_ctc(logits: Padded, blank: int) -> Emissions:
         confidences=largest(jax.nn.softmax(scores).max(axis=-1)),
         finite=jnp.isfinite(scores).all(axis=(1, 2)),
     )
+
+
+def best_tokens(logits: Padded) -> tuple[Array, Array, Array]:
+    """Where each position is one token: its id, its probability, and whether the row is finite."""
+    scores = logits.filled()
+    ids = scores.argmax(axis=-1).astype(jnp.int32)
+    return ids, jax.nn.softmax(scores).max(axis=-1), jnp.isfinite(scores).all(axis=(1, 2))

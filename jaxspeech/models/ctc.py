@@ -8,17 +8,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.model import Batch, Emissions, Losses, Model
+from jaxspeech.core.model import Batch, Emissions, Losses, Model, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.term import Term
 from jaxspeech.core.types import Count, Lengths
+from jaxspeech.decode.align import aligned
 from jaxspeech.decode.greedy import greedy_ctc
+from jaxspeech.decode.prefix_beam import DEFAULT_BEAM, prefix_beam_search
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
 
 
+def frames_kept(frames: Lengths, kept: Bool[Array, " batch"]) -> Term:
+    return Term(jnp.where(kept, frames, 0).sum().astype(jnp.float32), frames.sum())
+
+
 class CtcModel(Model):
     """An encoder and a linear head, trained on the CTC loss a token."""
+
+    search_methods: tuple[str, ...] = ("greedy", "beam")
 
     def __init__(self, width: int, vocabulary_size: int, blank: int) -> None:
         self.head = Linear(width, vocabulary_size)
@@ -49,11 +57,17 @@ class CtcModel(Model):
     def loss(self, batch: Batch, keys: Keys | None = None) -> Losses:
         logits, kept = self(batch.audio, keys), self.usable(batch.audio.lengths, batch.labels)
         ctc = Term(ctc_loss(logits, batch.labels, self.blank).sum(), self.counts(batch)["ctc"])
-        frames = Term(jnp.where(kept, logits.lengths, 0).sum().astype(jnp.float32), logits.lengths.sum())
-        return Losses({"ctc": ctc}, {"frames_kept": frames})
+        return Losses({"ctc": ctc}, {"frames_kept": frames_kept(logits.lengths, kept)})
 
     def decode(self, audio: Padded) -> Emissions:
         return greedy_ctc(self(audio), self.blank)
+
+    def search(self, audio: Padded, search: Search) -> Emissions:
+        if (search.method or ("beam" if search.beam else "greedy")) == "greedy":
+            return self.decode(audio)
+        logits = self(audio)
+        best = prefix_beam_search(logits, self.blank, search.beam or DEFAULT_BEAM).best()
+        return aligned(logits, best, self.blank)
 
     def loss_weights(self) -> Mapping[str, float]:
         return {"ctc": 1.0}

@@ -23,7 +23,9 @@ class Imported:
 class Family:
     """`model` takes a config, the vocabulary's size and the blank. The contract tests run on `examples`.
 
-    `adjustable` has patterns for the settings that may change under trained weights.
+    `adjustable` has patterns for the settings that may change under trained weights, and
+    `optional_parts` names the parts that may be added to them. `for_new_vocabulary` takes from a config
+    what belongs to its old vocabulary.
     """
 
     name: str
@@ -32,4 +34,6 @@ class Family:
     model: Callable[[Any, int, int], Model]
     examples: tuple[Any, ...]
     adjustable: tuple[str, ...] = ()
+    optional_parts: tuple[str, ...] = ()
+    for_new_vocabulary: Callable[[Any], Any] = lambda config: config
     import_folder: Callable[[Path], Imported | None] = lambda folder: None

@@ -9,7 +9,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Stackable, parameter
 from jaxspeech.core.types import Lengths
 from jaxspeech.nn.attention import RelativeSelfAttention
-from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear
+from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, Linear
 from jaxspeech.ops.convolution import depthwise_convolution
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.windows import window_counts, windows
@@ -43,13 +43,13 @@ def _patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, 
 
 
 class ConvolutionModule(nnx.Module):
-    """With LayerNorm for the paper's BatchNorm, which would tie a row to its batch neighbours."""
+    """The paper's BatchNorm would tie a row to its batch neighbours, so it is frozen or a LayerNorm."""
 
-    def __init__(self, width: int, taps: int) -> None:
+    def __init__(self, width: int, taps: int, batch_norm: bool = False) -> None:
         self.expand = Linear(width, 2 * width)
         self.kernel = parameter(taps, width, deviation=(3 * taps) ** -0.5)
         self.bias = parameter(width)
-        self.norm = LayerNorm(width)
+        self.norm = FrozenBatchNorm(width) if batch_norm else LayerNorm(width)
         self.output = Linear(width, width)
 
     def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
@@ -59,16 +59,24 @@ class ConvolutionModule(nnx.Module):
 
 
 class ConformerBlock(Stackable):
-    def __init__(self, width: int, heads: int, hidden: int, taps: int, dropout_rate: float) -> None:
-        self.first_norm = LayerNorm(width)
+    def __init__(
+        self,
+        width: int,
+        attention: RelativeSelfAttention,
+        convolution: ConvolutionModule,
+        hidden: int,
+        dropout_rate: float,
+        epsilon: float = 1e-5,
+    ) -> None:
+        self.first_norm = LayerNorm(width, epsilon)
         self.first_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
-        self.attention_norm = LayerNorm(width)
-        self.attention = RelativeSelfAttention(width, heads, dropout_rate)
-        self.convolution_norm = LayerNorm(width)
-        self.convolution = ConvolutionModule(width, taps)
-        self.second_norm = LayerNorm(width)
+        self.attention_norm = LayerNorm(width, epsilon)
+        self.attention = attention
+        self.convolution_norm = LayerNorm(width, epsilon)
+        self.convolution = convolution
+        self.second_norm = LayerNorm(width, epsilon)
         self.second_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
-        self.final_norm = LayerNorm(width)
+        self.final_norm = LayerNorm(width, epsilon)
         self.dropout_rate = dropout_rate
 
     def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:

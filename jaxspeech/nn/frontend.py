@@ -12,7 +12,9 @@ from jaxtyping import Array
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import statistic
+from jaxspeech.core.types import Lengths
 from jaxspeech.ops.fbank import Fbank
+from jaxspeech.ops.low_frame_rate import LowFrameRate
 from jaxspeech.ops.masking import SpecAugment
 
 # A band that the training audio leaves empty must not be magnified without bound.
@@ -22,18 +24,31 @@ _SMALLEST_DEVIATION = 0.1
 class Frontend(nnx.Module):
     """CMVN uses the training set's statistics; in `utterance` mode each row first loses its own mean."""
 
-    def __init__(self, fbank: Fbank, cmvn: Literal["global", "utterance"], spec_augment: SpecAugment) -> None:
+    def __init__(
+        self,
+        fbank: Fbank,
+        cmvn: Literal["global", "utterance"],
+        spec_augment: SpecAugment,
+        lfr: LowFrameRate | None = None,
+    ) -> None:
         self.fbank = fbank
         self.cmvn = cmvn
         self.spec_augment = spec_augment
-        self.mean = statistic(fbank.bins, value=0.0)
-        self.deviation = statistic(fbank.bins, value=1.0)
+        self.lfr = lfr or LowFrameRate()
+        self.width = fbank.bins * self.lfr.frames
+        self.frame_seconds = self.lfr.stride * fbank.hop / fbank.sample_rate
+        self.mean = statistic(self.width, value=0.0)
+        self.deviation = statistic(self.width, value=1.0)
+
+    def output_lengths(self, samples: Lengths) -> Lengths:
+        return self.lfr.output_lengths(self.fbank.output_lengths(samples))
 
     def __call__(self, audio: Padded, keys: Keys | None) -> Padded:
         features = self._features(audio)
-        return self.spec_augment(
-            features.with_values((features.values - self.mean[...]) / self.deviation[...]), keys
-        )
+        return self.spec_augment(features.with_values(self.normalize(features.values)), keys, self.lfr.frames)
+
+    def normalize(self, features: Array) -> Array:
+        return (features - self.mean[...]) / self.deviation[...]
 
     def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
         @jax.jit
@@ -42,7 +57,7 @@ class Frontend(nnx.Module):
             values = features.filled()
             return jnp.stack([values, values**2]).sum(axis=(1, 2)), features.lengths.sum()
 
-        totals, frames = np.zeros((2, self.fbank.bins)), 0
+        totals, frames = np.zeros((2, self.width)), 0
         for total, count in map(sums, audio):
             totals, frames = totals + np.asarray(total), frames + int(count)
         mean, square = totals / max(frames, 1)
@@ -51,6 +66,6 @@ class Frontend(nnx.Module):
 
     def _features(self, audio: Padded) -> Padded:
         features = self.fbank(audio)
-        return (
+        return self.lfr(
             features.with_values(features.values - features.mean()) if self.cmvn == "utterance" else features
         )

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float32
+from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.parameters import PolicyModule, parameter
+from jaxspeech.core.parameters import PolicyModule, parameter, statistic
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear
 
@@ -38,6 +38,28 @@ class LayerNorm(nnx.Module):
     ) -> Float32[Array, "*batch width"]:
         """The second half of the norm, for callers that take their statistics over another axis."""
         return centred * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...] + self.bias[...]
+
+
+class FrozenBatchNorm(LayerNorm):
+    """For weights trained with BatchNorm. Its statistics stay as they came, in training too."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.mean = statistic(width, value=0.0)
+        self.variance = statistic(width, value=1.0)
+
+    def __call__(self, inputs: Float32[Array, "*batch width"]) -> Float32[Array, "*batch width"]:
+        return self.rescale(inputs - self.mean[...], self.variance[...])
+
+
+class Embedding(nnx.Module):
+    """The vocabulary is the last axis, as in an output layer, so a new vocabulary treats both alike."""
+
+    def __init__(self, vocabulary_size: int, width: int, deviation: float = 1.0) -> None:
+        self.table = parameter(width, vocabulary_size, deviation=deviation)
+
+    def __call__(self, ids: Int32[Array, "*batch"]) -> Float32[Array, "*batch width"]:
+        return self.table[...].T[ids]
 
 
 class FeedForward(nnx.Module):

@@ -1,5 +1,6 @@
 """Layers of one kind, run as a scan, so that compile time does not grow with depth."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -24,17 +25,35 @@ def stacked(block: Stackable, depth: int) -> Stackable:
     return blocks
 
 
-def run_stacked(blocks: Stackable, inputs: Padded, keys: Keys | None, layer_drop: float = 0.0) -> Padded:
-    """Calls each copy as `block(inputs, keys)`. LayerDrop skips a layer for the whole batch."""
-    graph, state = nnx.split(blocks)
+def run_stacked(
+    blocks: Stackable, inputs: Padded, keys: Keys | None, layer_drop: float = 0.0, *context: Any
+) -> Padded:
+    """Calls each copy as `block(inputs, keys, *context)`. LayerDrop skips a layer for the whole batch."""
 
-    def layer(values: Array, indexed: tuple[Array, Any]) -> tuple[Array, None]:
-        layer_keys = fold(keys, indexed[0])
-        block: Any = nnx.merge(graph, jax.tree.map(gathered, indexed[1]))
-        outputs = block(inputs.with_values(values), layer_keys).values
+    def layer(block: Any, values: Array, layer_keys: Keys | None, _: None) -> tuple[Array, None]:
+        outputs = block(inputs.with_values(values), layer_keys, *context).values
         if layer_keys is not None and layer_drop > 0:
             outputs = jnp.where(jax.random.bernoulli(layer_keys.shared, layer_drop), values, outputs)
         return outputs, None
+
+    return inputs.with_values(scan_layers(blocks, layer, inputs.filled(), keys)[0])
+
+
+def scan_layers(
+    blocks: Stackable,
+    layer: Callable[[Any, Any, Keys | None, Any], tuple[Any, Any]],
+    carried: Any,
+    keys: Keys | None,
+    by_layer: Any = None,
+) -> tuple[Any, Any]:
+    """`jax.lax.scan` of `layer(block, carried, keys, own)`, where `own` is the layer's part of `by_layer`."""
+    graph, state = nnx.split(blocks)
+
+    def step(before: Any, indexed: tuple[Array, Any, Any]) -> tuple[Any, Any]:
+        index, parameters, own = indexed
+        if blocks.on_layer:
+            blocks.on_layer(index)
+        return layer(nnx.merge(graph, jax.tree.map(gathered, parameters)), before, fold(keys, index), own)
 
     # At most the outputs of linear layers and of attention are kept for the backward pass. Recomputing
     # the rest costs about what storing it would, and no layer holds on to its square of scores.
@@ -42,6 +61,6 @@ def run_stacked(blocks: Stackable, inputs: Padded, keys: Keys | None, layer_drop
     kept = policies.save_from_both_policies(
         policies.dots_with_no_batch_dims_saveable, policies.save_only_these_names(WORTH_KEEPING)
     )
-    lean = jax.checkpoint(layer, prevent_cse=False, policy=None if blocks.rematerialize else kept)
+    lean = jax.checkpoint(step, prevent_cse=False, policy=None if blocks.rematerialize else kept)
     depth = len(jax.tree.leaves(state)[0])
-    return inputs.with_values(jax.lax.scan(lean, inputs.filled(), (jnp.arange(depth), state))[0])
+    return jax.lax.scan(lean, carried, (jnp.arange(depth), state, by_layer))

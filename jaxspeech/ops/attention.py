@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import jmp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float32
+from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.types import Mask, typed
+from jaxspeech.core.types import Lengths, Mask, typed
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import product
 
@@ -27,11 +27,16 @@ def attend(
     policy: jmp.Policy,
     dropout_rate: float = 0.0,
     keys: Keys | None = None,
+    allowed: Bool[Array, "#batch #query time"] | None = None,
 ) -> Float32[Array, "batch head query depth"]:
-    """The softmax of the scores on real positions, applied to the values. With none, the result is zero."""
+    """The softmax of the scores on real positions, applied to the values. With none, the result is zero.
+
+    `allowed` narrows what each query sees.
+    """
     values = jnp.where(mask[:, None, :, None], values, 0.0)
-    mixed: Array = _attend(policy, dropout_rate, scores, values, mask[:, None, None, :], keys)
-    return mixed
+    seen = (mask[:, None] if allowed is None else mask[:, None] & allowed)[:, None]
+    mixed: Array = _attend(policy, dropout_rate, scores, values, seen, keys)
+    return mixed if allowed is None else jnp.where(seen.any(axis=-1, keepdims=True), mixed, 0.0)
 
 
 def _forward(
@@ -73,3 +78,18 @@ def by_key_position(
     batch, heads, time, distances = scores.shape
     flat = scores.reshape(batch, heads, -1)[..., time - 1 : time - 1 + time * (distances - 1)]
     return flat.reshape(batch, heads, time, distances - 1)[..., :time]
+
+
+def by_legacy_shift(
+    scores: Float32[Array, "batch head time time"], lengths: Lengths
+) -> Float32[Array, "batch head time time"]:
+    """The shift that ESPnet's and FunASR's older Conformers were trained with, at each row's own length.
+
+    It is a true distance only for keys up to the query; later keys read the next query's scores.
+    """
+    time = scores.shape[-1]
+    query, key = jnp.ogrid[:time, :time]
+    column = jnp.where(key <= query, lengths[:, None, None] - 1 - query + key, key - query - 2)
+    index = jnp.minimum(query + (key > query), time - 1) * time + column.clip(0, time - 1)
+    picked = jnp.take_along_axis(scores.reshape(*scores.shape[:2], -1), index.reshape(-1, 1, time**2), axis=2)
+    return jnp.where(key == query + 1, 0.0, picked.reshape(scores.shape))

@@ -13,13 +13,16 @@ from jaxspeech.ops.windows import resized, windows
 _BLOCK = 4
 
 
-def _centred(inputs: Padded, taps: int) -> Float32[Array, "batch padded channel"]:
-    return jnp.pad(inputs.filled(), ((0, 0), (taps // 2, (taps - 1) // 2), (0, 0)))
+def _centred(inputs: Padded, taps: int, shift: int = 0) -> Float32[Array, "batch padded channel"]:
+    return jnp.pad(inputs.filled(), ((0, 0), (taps // 2 + shift, (taps - 1) // 2 - shift), (0, 0)))
 
 
-def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"]) -> Padded:
-    """Keeps the length. Float32 under every policy: it is no matrix product, and costs little."""
-    padded = _centred(inputs, len(kernel))
+def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"], shift: int = 0) -> Padded:
+    """Keeps the length, and reaches `shift` frames further back than a centred kernel.
+
+    Float32 under every policy: it is no matrix product, and costs little.
+    """
+    padded = _centred(inputs, len(kernel), shift)
     if jax.default_backend() == "cpu":
         return inputs.with_values(_shifted_sum(padded, kernel))
     with always_float32():
@@ -37,7 +40,8 @@ def _native(padded: Array, kernel: Float32[Array, "taps input output"], policy: 
         feature_group_count=padded.shape[-1] // kernel.shape[1],
         precision=product_precision(policy),
     )
-    return outputs.astype(jnp.float32)
+    widened: Array = policy.cast_to_output(outputs)
+    return widened
 
 
 @jax.custom_vjp

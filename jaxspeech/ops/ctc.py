@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float32
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import always_float32
 from jaxspeech.core.types import Lengths, typed
+from jaxspeech.ops.labels import are_tokens
 
 # optax's own -1e5 lets forbidden paths win once logits are that large.
 _LOG_ZERO = -1e30
@@ -15,10 +16,8 @@ _LOG_ZERO = -1e30
 @typed
 def ctc_feasible(frames: Lengths, labels: Padded, vocabulary_size: int, blank: int) -> Bool[Array, " batch"]:
     """Rows whose labels are real tokens and fit the frames, with a blank between each repeated pair."""
-    ids, mask = labels.values, labels.mask
-    repeats = ((ids[:, 1:] == ids[:, :-1]) & mask[:, 1:]).sum(axis=1)
-    foreign = (((ids < 0) | (ids >= vocabulary_size) | (ids == blank)) & mask).any(axis=1)
-    return (frames > 0) & (labels.lengths + repeats <= frames) & ~foreign
+    repeats = ((labels.values[:, 1:] == labels.values[:, :-1]) & labels.mask[:, 1:]).sum(axis=1)
+    return (frames > 0) & (labels.lengths + repeats <= frames) & are_tokens(labels, vocabulary_size, blank)
 
 
 def ctc_loss(logits: Padded, labels: Padded, blank: int) -> Float32[Array, " batch"]:

@@ -22,17 +22,18 @@ class SpecAugment:
     time_width: NonNegative = 40
     time_share: Share = 0.1
 
-    def __call__(self, features: Padded, keys: Keys | None) -> Padded:
+    def __call__(self, features: Padded, keys: Keys | None, copies: int = 1) -> Padded:
+        """Where a frame joins `copies` frames of the filterbank, a band is hidden in each of them."""
         time_keys, frequency_keys = fold(keys, "time"), fold(keys, "frequency")
         if time_keys is None or frequency_keys is None:
             return features
-        _, time, bins = features.values.shape
+        time, bins = features.values.shape[1], features.values.shape[2] // copies
         lengths = jnp.asarray(features.lengths)
         widest = jnp.minimum(self.time_width, (self.time_share * lengths).astype(jnp.int32))
         frames = _bands(time_keys, self.time_masks, widest, lengths, time)
         all_bins = jnp.full_like(lengths, bins)
         widest = jnp.minimum(self.frequency_width, all_bins)
-        bands = _bands(frequency_keys, self.frequency_masks, widest, all_bins, bins)
+        bands = jnp.tile(_bands(frequency_keys, self.frequency_masks, widest, all_bins, bins), (1, copies))
         return features.with_values(jnp.where(frames[:, :, None] | bands[:, None, :], 0.0, features.values))
 
 

@@ -47,7 +47,10 @@ def _einsum(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Arr
 def _multiply(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
     precision = product_precision(policy)
     left, right = policy.cast_to_compute((left, right))
-    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32)
+    result: Array = policy.cast_to_output(
+        jnp.einsum(equation, left, right, precision=precision, preferred_element_type=jnp.float32)
+    )
+    return result
 
 
 def _pinned(array: Array) -> Array:

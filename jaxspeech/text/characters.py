@@ -33,7 +33,7 @@ class CharacterTokenizer(Tokenizer):
     def word_gap(self) -> list[int] | None:
         return [self._ids[" "]] if " " in self._ids else None
 
-    def _spelling(self, token_id: int) -> str:
+    def spelling(self, token_id: int) -> str:
         token = self.tokens[token_id]
         if token_id == self.blank or token in self.reserved:
             return ""
@@ -42,7 +42,7 @@ class CharacterTokenizer(Tokenizer):
     @cached_property
     def _ids(self) -> dict[str, int]:
         # Keyed by spelling, so a literal "|" or "<s>" in a transcript never finds the token of that name.
-        return {spelling: index for index in range(len(self)) if (spelling := self._spelling(index))}
+        return {spelling: index for index in range(len(self)) if (spelling := self.spelling(index))}
 
     @cached_property
     def _unit(self) -> re.Pattern[str]:

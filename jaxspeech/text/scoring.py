@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from rapidfuzz.distance import Levenshtein
 
+from jaxspeech.text.scripts import split_words, without_needless_spaces
+
 
 @dataclass(frozen=True)
 class Score:
-    """Totals over a corpus. Characters include the spaces between words."""
+    """Totals over a corpus. Spaces count as characters, except beside Chinese or Japanese."""
 
     word_errors: int
     words: int
@@ -34,9 +36,10 @@ def score(references: Sequence[str], hypotheses: Sequence[str]) -> Score:
         raise TypeError("score takes two lists of texts; put a single text in a list")
     if len(references) != len(hypotheses):
         raise ValueError(f"{len(references)} references but {len(hypotheses)} hypotheses")
+    references, hypotheses = (list(map(without_needless_spaces, texts)) for texts in (references, hypotheses))
     return Score(
         word_errors=sum(map(_word_errors, references, hypotheses)),
-        words=sum(len(reference.split()) for reference in references),
+        words=sum(len(split_words(reference)) for reference in references),
         character_errors=sum(map(Levenshtein.distance, references, hypotheses)),
         characters=sum(map(len, references)),
         utterances=len(references),
@@ -45,4 +48,4 @@ def score(references: Sequence[str], hypotheses: Sequence[str]) -> Score:
 
 
 def _word_errors(reference: str, hypothesis: str) -> int:
-    return Levenshtein.distance(reference.split(), hypothesis.split())
+    return Levenshtein.distance(split_words(reference), split_words(hypothesis))

@@ -87,7 +87,7 @@ class SentencePieceTokenizer(Tokenizer):
     def _unknown(self, normalized: str) -> list[str]:
         return [character for character in normalized if character not in self._alphabet]
 
-    def _spelling(self, token_id: int) -> str:
+    def spelling(self, token_id: int) -> str:
         if token_id in (self.blank, self._processor.unk_id()):
             return ""
         return self.tokens[token_id].replace(_WORD_START, " ")

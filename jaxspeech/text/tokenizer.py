@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import check_version, read_json
+from jaxspeech.core.files import check_version, read_json, read_text
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.pieces import DICTIONARY_FILE, PieceTokenizer
 from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
 from jaxspeech.text.vocabulary import FORMAT_VERSION, VOCABULARY_FILE, Tokenizer, WordSpan
 
@@ -32,6 +33,8 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
         if not isinstance(saved["delimiter"], str):
             raise InputError("'delimiter' is not a string")
         return CharacterTokenizer(tokens, blank, normalizer, saved["delimiter"], _tuple(saved, "reserved"))
+    if saved["kind"] == PieceTokenizer.kind:
+        return PieceTokenizer(tokens, blank, normalizer, read_text(folder / DICTIONARY_FILE))
     if saved["kind"] != SentencePieceTokenizer.kind:
         raise InputError(f"unknown kind {saved['kind']!r}")
     tokenizer = _read_sentencepiece(folder / MODEL_FILE, normalizer)

@@ -69,7 +69,7 @@ class Tokenizer(ABC):
         for position, token_id in enumerate(ids):
             if not 0 <= token_id < len(self):
                 raise InputError(f"id {token_id} is outside the vocabulary of {len(self)} tokens")
-            for character in self._spelling(int(token_id)):
+            for character in self.spelling(int(token_id)):
                 if character.isspace():
                     inside_word = False
                     continue
@@ -79,7 +79,14 @@ class Tokenizer(ABC):
         return spans
 
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join(span.word for span in self.words(ids))
+        return self.join(span.word for span in self.words(ids))
+
+    def join(self, words: Iterable[str]) -> str:
+        return " ".join(words)
+
+    def scored_form(self, text: str) -> str:
+        """A reference or a hypothesis, without the differences that these tokens cannot express."""
+        return self.normalizer(text)
 
     def save(self, folder: Path) -> None:
         make_folder(folder)
@@ -105,5 +112,5 @@ class Tokenizer(ABC):
     def _unknown(self, normalized: str) -> list[str]: ...
 
     @abstractmethod
-    def _spelling(self, token_id: int) -> str:
+    def spelling(self, token_id: int) -> str:
         """The text a token stands for, with a space for a word boundary."""

@@ -88,7 +88,7 @@ class _Loop:
 
     def _take_steps(self) -> None:
         run = self._run
-        loader = Loader(run.examples, run.structure.model.sample_rate, run.trainer.own_rows)
+        loader = Loader(run.examples, run.structure.model.sample_rate, run.trainer.own_rows, run.extras)
         planned = itertools.islice(run.plan.after(self._position), run.steps - self._step)
         progress = Progress(self._step, run.steps, self._settings.log_every, shown=hosts.is_main())
         with closing(loader.stream(planned, run.config.data.workers)) as stream, progress:

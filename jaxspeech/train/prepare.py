@@ -22,6 +22,7 @@ from jaxspeech.data.plan import BatchPlan, BatchSize
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Config
 from jaxspeech.train.dataset import Dataset, read_dataset, write_synthetic
+from jaxspeech.train.extras import Extras
 from jaxspeech.train.folder import RunFolder, Saved, all_keys
 from jaxspeech.train.lock import held
 from jaxspeech.train.screening import ShortRows
@@ -48,6 +49,7 @@ class Run:
     short_rows: ShortRows
     plan: BatchPlan
     steps: int
+    extras: Extras
 
 
 @contextmanager
@@ -90,6 +92,7 @@ def _prepare(config: Config, path: Path, check_hold: Callable[[], None]) -> Run:
         examples = dataset.encode(tokenizer, data.max_seconds)
         bundle = Bundle(start.family, start.model_config, tokenizer, {})
         structure = bundle.structure(precision, config.train.rematerialize)
+        extras = Extras(structure.model.needs, examples, tokenizer, config.seed)
         plan, short_rows = _plan(config, examples, structure.model)
         steps = config.train.steps or sum(map(plan.batches_in, range(config.train.epochs)))
         if steps < (done := max(folder.saved_steps, default=0)):
@@ -115,7 +118,18 @@ def _prepare(config: Config, path: Path, check_hold: Callable[[], None]) -> Run:
                 f"{path}: is not the folder that process 0 writes; all hosts must share the output"
             )
     return Run(
-        config, folder, check_hold, bundle, structure, trainer, dataset, examples, short_rows, plan, steps
+        config,
+        folder,
+        check_hold,
+        bundle,
+        structure,
+        trainer,
+        dataset,
+        examples,
+        short_rows,
+        plan,
+        steps,
+        extras,
     )
 
 

@@ -2,11 +2,13 @@
 
 import logging
 import math
+import shlex
 from typing import Any
 
 import jax
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import exists
 from jaxspeech.data.loader import LoadedBatch
 from jaxspeech.train.config import SYNTHETIC_DIGITS
 from jaxspeech.train.memory import process_bytes
@@ -72,6 +74,12 @@ def stuck(run: Run, record: dict[str, Any]) -> InputError | None:
     else:
         cause = (
             f"the gradient is not finite in {run.structure.precision}; "
-            "lower optimizer.learning_rate or use a wider precision"
+            "lower optimizer.learning_rate, or find what overflows with "
+            f"jaxspeech audit AUDIO --model {shlex.quote(_saved_model(run))} "
+            f"--precision {shlex.quote(str(run.structure.precision))}"
         )
     return InputError(f"step {record['step']}: {count} steps in a row were skipped, as {cause}")
+
+
+def _saved_model(run: Run) -> str:
+    return str(run.folder.path) if exists(run.folder.model) else run.config.init or "MODEL"

@@ -59,7 +59,10 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
     pretrained = None
     if inherited is None and config.init is not None:
         family, pretrained = read_model(config.init)
-        inherited = model_section(family, pretrained.config)
+        same_vocabulary = config.tokenizer.kind == "auto"
+        inherited = model_section(
+            family, pretrained.config if same_vocabulary else family.for_new_vocabulary(pretrained.config)
+        )
     before = flattened(inherited or {})
     settings = nested(before | flattened(config.model))
     if (name := settings.get("family")) is None:
@@ -97,7 +100,8 @@ def first_parameters(
     config: Config,
 ) -> Parameters:
     if start.pretrained:
-        return inherited_parameters(structure, start.pretrained, tokenizer, config)
+        added = _added_parts(structure, start.family, start.pretrained)
+        return inherited_parameters(structure, start.pretrained, tokenizer, config, added)
     parameters = structure.initialize(config.seed)
     if not hosts.is_main():  # it shares what it measures
         return parameters
@@ -105,16 +109,21 @@ def first_parameters(
 
 
 def inherited_parameters(
-    structure: Structure[Model], pretrained: Imported, tokenizer: Tokenizer, config: Config
+    structure: Structure[Model],
+    pretrained: Imported,
+    tokenizer: Tokenizer,
+    config: Config,
+    added: Sequence[str] = (),
 ) -> Parameters:
     parameters = pretrained.parameters
-    if pretrained.absent:
-        _log.info("%s has no %s: starting from random values", config.init, ", ".join(pretrained.absent))
+    if absent := [*pretrained.absent, *added]:
+        _log.info("%s has no %s: starting from random values", config.init, ", ".join(absent))
     parameters.update(structure.initialize(config.seed, pretrained.absent))
     old = pretrained.tokenizer
     if old is not None and (old.tokens, old.blank) != (tokenizer.tokens, tokenizer.blank):
         sources = _matching_rows(old, tokenizer)
-        for name, fresh in structure.initialize(config.seed, structure.model.token_parameters()).items():
+        by_token = [name for name in structure.model.token_parameters() if name in parameters]
+        for name, fresh in structure.initialize(config.seed, by_token).items():
             if parameters[name].shape != (*fresh.shape[:-1], len(old)):
                 raise InputError(
                     f"{config.init}: {name} is {parameters[name].shape}, "
@@ -129,8 +138,20 @@ def inherited_parameters(
             len(new),
             listed,
         )
+    parameters |= structure.initialize(
+        config.seed, [name for name in structure.shapes if _part(name) in added]
+    )
     check_parameters(str(config.init), parameters, structure.shapes)
     return parameters
+
+
+def _added_parts(structure: Structure[Model], family: Family, pretrained: Imported) -> list[str]:
+    new = set(map(_part, structure.shapes)).difference(map(_part, pretrained.parameters))
+    return [part for part in family.optional_parts if part in new]
+
+
+def _part(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _matching_rows(old: Tokenizer, new: Tokenizer) -> np.ndarray:

@@ -52,6 +52,7 @@ class Trainer:
             donate_argnums=0,
             out_shardings=(shardings, placement.replicated),
         )
+        self._needs = structure.model.needs
         self.accumulations: dict[int, int] = {}
         self._accumulate = 1 if config.train.accumulate == "auto" else config.train.accumulate
         self._compiled: dict[object, Any] = {}
@@ -103,5 +104,5 @@ class Trainer:
 
         audio = Padded.from_rows([np.zeros(0, np.float32)], bucket.samples)
         labels = Padded.from_rows([np.zeros(0, np.int32)], bucket.labels)
-        batch: Batch = jax.tree.map(abstract, Batch(audio, labels, labels.lengths))
+        batch: Batch = jax.tree.map(abstract, self._needs.zeros_in(Batch(audio, labels, labels.lengths)))
         return batch

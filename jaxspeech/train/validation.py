@@ -9,13 +9,14 @@ import jax
 
 from jaxspeech.data.corpus import fingerprint
 from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
-from jaxspeech.recognizer import NOT_FINITE, Recognizer
+from jaxspeech.recognizer import Recognizer
 from jaxspeech.train import hosts
 from jaxspeech.train.checkpoints import Damaged
 from jaxspeech.train.memory import if_out_of_memory
 from jaxspeech.train.prepare import Run
 from jaxspeech.train.saver import Saver
 from jaxspeech.train.scores import Grade, Scores
+from jaxspeech.transcript import NOT_FINITE
 
 _log = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ class Validation:
                 if self._should_stop():
                     break
                 part = evaluate(
-                    self._recognizer, own[first : first + _AT_ONCE], run.bundle.tokenizer.normalizer
+                    self._recognizer, own[first : first + _AT_ONCE], run.bundle.tokenizer.scored_form
                 )
                 share = [share[0] + part.references, share[1] + part.hypotheses, share[2] + part.problems]
         self._recognizer.parameters = {}  # under FSDP they are a whole copy

@@ -12,11 +12,12 @@ from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_SMALL_FILES = ("*.json", "sentencepiece.model")
+_SMALL_FILES = ("*.json", "sentencepiece.model", "seg_dict")
 # For each kind of weights, best first: the files that show it is there, and the files to fetch.
 _WEIGHT_KINDS = (
     (WEIGHT_FILES[:2], ("model.safetensors", "model-*-of-*.safetensors")),
     (WEIGHT_FILES[2:], ("pytorch_model.bin", "pytorch_model-*-of-*.bin")),
+    (("model.pt",), ("model.pt", "config.yaml", "tokens.txt", "am.mvn")),
 )
 
 
@@ -49,7 +50,7 @@ def _fetch(name: str) -> Path:
         if any((folder / marker).exists() for marker in markers):
             return folder
     raise InputError(
-        f"model {name!r} has no model.safetensors or pytorch_model.bin on the Hub or in its cache"
+        f"model {name!r} has no model.safetensors, pytorch_model.bin or model.pt on the Hub or in its cache"
     )
 
 

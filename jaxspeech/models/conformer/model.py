@@ -9,7 +9,8 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths
 from jaxspeech.models.conformer.config import ConformerConfig
 from jaxspeech.models.ctc import CtcModel
-from jaxspeech.nn.conformer import ConformerBlock, Subsampling
+from jaxspeech.nn.attention import RelativeSelfAttention
+from jaxspeech.nn.conformer import ConformerBlock, ConvolutionModule, Subsampling
 from jaxspeech.nn.frontend import Frontend
 from jaxspeech.nn.stack import run_stacked, stacked
 from jaxspeech.ops.dropout import dropout
@@ -23,9 +24,9 @@ class Conformer(CtcModel):
         self.frame_seconds = Subsampling.factor * config.fbank.hop / self.sample_rate
         self.frontend = Frontend(config.fbank, config.cmvn, config.spec_augment)
         self.subsampling = Subsampling(config.fbank.bins, config.subsampling_channels, config.width)
-        block = ConformerBlock(
-            config.width, config.heads, config.hidden, config.convolution_taps, config.dropout
-        )
+        attention = RelativeSelfAttention(config.width, config.heads, config.dropout)
+        convolution = ConvolutionModule(config.width, config.convolution_taps)
+        block = ConformerBlock(config.width, attention, convolution, config.hidden, config.dropout)
         self.blocks = stacked(block, config.layers)
 
     def output_lengths(self, lengths: Lengths) -> Lengths:

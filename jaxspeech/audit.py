@@ -1,0 +1,129 @@
+"""Runs a model in float32 and finds the matrix products whose numbers a narrower type could not hold."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jmp
+from flax import nnx
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Model
+from jaxspeech.core.parameters import Stackable
+from jaxspeech.core.policy import FLOAT32, Precision
+from jaxspeech.recognizer import Recognizer, Source
+from jaxspeech.transcript import NOT_FINITE
+from jaxspeech.zoo import Bundle
+
+OPERAND, RESULT = "operand", "result"
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The largest operand or result of a module, in one layer of its stack if it is in one."""
+
+    module: str
+    layer: int | None
+    kind: str
+    value: float
+    limit: float
+
+    @property
+    def overflows(self) -> bool:
+        return self.value > self.limit
+
+    @property
+    def place(self) -> str:
+        return self.module if self.layer is None else f"{self.module} (layer {self.layer})"
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`peaks` are in the order in which the model computes them."""
+
+    precision: Precision
+    peaks: list[Peak]
+    problems: list[str]
+
+    def first_overflow(self, *kinds: str) -> Peak | None:
+        """jaxspeech narrows only operands. A plain cast of the model narrows results too."""
+        return next((peak for peak in self.peaks if peak.overflows and peak.kind in kinds), None)
+
+    def largest(self, kind: str) -> dict[str, Peak]:
+        found: dict[str, Peak] = {}
+        for peak in self.peaks:
+            if peak.kind == kind and peak.value >= found.get(peak.module, peak).value:
+                found[peak.module] = peak
+        return found
+
+    @property
+    def cure(self) -> Precision | None:
+        """None where float32 itself overflows."""
+        if any(math.isinf(peak.value) for peak in self.peaks):
+            return None
+        added = [(module, FLOAT32) for module, peak in self.largest(OPERAND).items() if peak.overflows]
+        return replace(self.precision, overrides=(*self.precision.overrides, *added))
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.peaks: dict[tuple[str, int | None, str], float] = {}
+        self._layers: dict[str, int] = {}
+
+    def watch(self, model: Model) -> Model:
+        for path, node in nnx.iter_graph(model):
+            if isinstance(node, Stackable) and node.stacked:
+                enter = partial(self._enter, ".".join(map(str, path)) + ".")
+                node.on_layer = partial(jax.debug.callback, enter, ordered=True)
+        return model
+
+    def record(self, module: str, kind: str, arrays: Any) -> None:
+        sizes = [jnp.where(jnp.isnan(array), jnp.inf, abs(array)).max() for array in jax.tree.leaves(arrays)]
+        jax.debug.callback(partial(self._note, module, kind), jnp.stack(sizes).max(), ordered=True)
+
+    def _enter(self, stack: str, layer: Any) -> None:
+        self._layers[stack] = int(layer)
+
+    def _note(self, module: str, kind: str, value: Any) -> None:
+        layer = next((layer for stack, layer in self._layers.items() if module.startswith(stack)), None)
+        self.peaks[module, layer, kind] = max(self.peaks.get((module, layer, kind), 0.0), float(value))
+
+
+@dataclass(frozen=True)
+class _Recording(jmp.Policy):  # type: ignore[misc]
+    module: str
+    log: _Log
+
+    def cast_to_compute(self, operands: Any) -> Any:
+        self.log.record(self.module, OPERAND, operands)
+        return operands
+
+    def cast_to_output(self, result: Any) -> Any:
+        self.log.record(self.module, RESULT, result)
+        return result
+
+
+@dataclass(frozen=True)
+class _Recorded(Precision):
+    log: _Log = field(default_factory=_Log)
+
+    def policy_at(self, path: str) -> jmp.Policy:
+        return _Recording(jnp.float32, jnp.float32, jnp.float32, path, self.log)
+
+
+def audit(bundle: Bundle, precision: Precision, audio: Iterable[Source]) -> Audit:
+    bundle.structure(precision)  # refuses an override that matches nothing
+    recorded, family = _Recorded(), bundle.family
+    watched = replace(family, model=lambda *arguments: recorded.log.watch(family.model(*arguments)))
+    results = Recognizer(replace(bundle, family=watched), recorded).transcribe_each(audio)
+    problems = [str(each) for each in results if isinstance(each, InputError) and NOT_FINITE not in str(each)]
+    jax.effects_barrier()
+    peaks = [
+        Peak(module, layer, kind, value, float(jnp.finfo(precision.policy_at(module).compute_dtype).max))
+        for (module, layer, kind), value in recorded.log.peaks.items()
+    ]
+    return Audit(precision, peaks, problems)

@@ -1,0 +1,118 @@
+"""Beam search over an attention decoder, alone or jointly with CTC (Watanabe et al., 2017)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float32, Int32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.decode.prefix_beam import LOG_ZERO, Hypotheses, frame_scores
+
+# From the last tokens, their position and the cache, to the next logits and the cache. Rows are
+# (batch x beam), and lie on the cache's second axis.
+Step = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+class Marks(NamedTuple):
+    start: int
+    end: int
+    blank: int
+
+
+class _Paths(NamedTuple):
+    """The CTC probability of a prefix after each number of frames, by what its paths end in."""
+
+    in_blank: Float32[Array, "batch beam elapsed"]
+    in_token: Float32[Array, "batch beam elapsed"]
+
+
+class _Beam(NamedTuple):
+    hypotheses: Hypotheses
+    last: Int32[Array, "batch beam"]
+    ended: Bool[Array, "batch beam"]
+    attention: Float32[Array, "batch beam"]
+    paths: _Paths
+
+
+def attention_beam_search(
+    step: Step, cache: Array, ctc_logits: Padded, marks: Marks, beam: int, ctc_weight: float
+) -> Hypotheses:
+    """At most one token a frame. Scores only fall, so a row is done when its best hypothesis has ended."""
+    scores = frame_scores(ctc_logits, marks.blank).swapaxes(1, 2)
+    batch, vocabulary, time = scores.shape
+    rows, ids = jnp.arange(batch)[:, None], jnp.arange(vocabulary)
+    special = (ids == marks.start) | (ids == marks.end) | (ids == marks.blank)
+
+    def advance(state: tuple[Array, _Beam, Array]) -> tuple[Array, _Beam, Array]:
+        position, old, cache = state
+        logits, cache = step(old.last.ravel(), position, cache)
+        following = jax.nn.log_softmax(logits).reshape(batch, beam, vocabulary)
+        closed = special | (old.ended | (position >= ctc_logits.lengths[:, None]))[..., None]
+        # The decoder proposes; the first candidate is always to end.
+        gains, tokens = jax.lax.top_k(jnp.where(closed, LOG_ZERO, following), min(2 * beam, vocabulary))
+        ending = jnp.where(old.ended, 0.0, following[..., marks.end])
+        attention = old.attention[..., None] + jnp.concatenate([ending[..., None], gains], axis=-1)
+        totals = attention
+        if ctc_weight > 0:
+            totals = (1 - ctc_weight) * attention + ctc_weight * _prefix_scores(old, scores, tokens)
+        best, chosen = jax.lax.top_k(
+            jnp.where(attention > LOG_ZERO / 2, totals, LOG_ZERO).reshape(batch, -1), beam
+        )
+        parent, choice = jnp.divmod(chosen, attention.shape[-1])
+        kept: _Beam = jax.tree.map(lambda array: array[rows, parent], old)
+        ended = choice == 0
+        token = jnp.where(ended, marks.end, tokens[rows, parent, choice - 1])
+        written = jnp.where(jnp.arange(time) == position, token[..., None], kept.hypotheses.tokens)
+        paths = kept.paths
+        if ctc_weight > 0:
+            longer = _extend(kept, token, scores[rows, token], scores[:, marks.blank])
+            paths = jax.tree.map(lambda same, new: jnp.where(ended[..., None], same, new), paths, longer)
+        hypotheses = Hypotheses(written, kept.hypotheses.lengths + ~ended, best)
+        new = _Beam(hypotheses, token, ended, attention[rows, parent, choice], paths)
+        return position + 1, new, cache[:, (beam * rows + parent).ravel()]
+
+    def unfinished(state: tuple[Array, _Beam, Array]) -> Array:
+        return (state[0] <= time) & ~state[1].ended[:, 0].all()
+
+    first = _first(scores, marks, beam)
+    found: Hypotheses = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), first, cache))[1].hypotheses
+    return found
+
+
+def _first(scores: Float32[Array, "batch vocabulary time"], marks: Marks, beam: int) -> _Beam:
+    batch, _, time = scores.shape
+    alive = jnp.full((batch, beam), LOG_ZERO, jnp.float32).at[:, 0].set(0)
+    blanks = jnp.pad(scores[:, marks.blank].cumsum(axis=1), ((0, 0), (1, 0)))[:, None].repeat(beam, axis=1)
+    zeros = jnp.zeros((batch, beam), jnp.int32)
+    hypotheses = Hypotheses(jnp.zeros((batch, beam, time), jnp.int32), zeros, alive)
+    return _Beam(
+        hypotheses, zeros + marks.start, zeros > 0, alive, _Paths(blanks, jnp.full_like(blanks, LOG_ZERO))
+    )
+
+
+def _ready(paths: _Paths, repeats: Bool[Array, "..."]) -> Array:
+    """For each frame, the paths after which a token may begin there."""
+    either = jnp.logaddexp(paths.in_blank, paths.in_token)
+    return jnp.where(repeats[..., None], paths.in_blank, either)[..., :-1]
+
+
+def _prefix_scores(beam: _Beam, scores: Array, tokens: Int32[Array, "batch beam candidate"]) -> Array:
+    """The probability of just this text, then that of all texts that go on with each token."""
+    ready = _ready(jax.tree.map(lambda array: array[:, :, None], beam.paths), tokens == beam.last[..., None])
+    going_on = jax.nn.logsumexp(ready + scores[jnp.arange(len(scores))[:, None, None], tokens], axis=-1)
+    return jnp.concatenate([jnp.logaddexp(*beam.paths)[..., -1:], going_on], axis=-1)
+
+
+def _extend(beam: _Beam, token: Array, token_scores: Array, blank_scores: Array) -> _Paths:
+    def frame(paths: _Paths, inputs: tuple[Array, Array, Array]) -> tuple[_Paths, _Paths]:
+        ready, as_token, as_blank = inputs
+        paths = _Paths(jnp.logaddexp(*paths) + as_blank, jnp.logaddexp(paths.in_token, ready) + as_token)
+        return paths, paths
+
+    inputs = _ready(beam.paths, token == beam.last), token_scores, blank_scores[:, None]
+    nothing = jnp.full(token.shape, LOG_ZERO, jnp.float32)
+    by_time = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), inputs)
+    _, paths = jax.lax.scan(frame, _Paths(nothing, nothing), by_time)
+    return _Paths(*(jnp.moveaxis(jnp.concatenate([nothing[None], part]), 0, -1) for part in paths))

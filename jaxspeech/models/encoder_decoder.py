@@ -1,0 +1,99 @@
+"""What the families with an encoder and a decoder share."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float32
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Batch, Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.settings import NonNegative, Rate
+from jaxspeech.core.term import Term
+from jaxspeech.core.types import Count, Lengths
+from jaxspeech.nn.encoders import EncoderConfig, make_encoder
+from jaxspeech.nn.frontend import Frontend
+from jaxspeech.ops.fbank import Fbank
+from jaxspeech.ops.low_frame_rate import LowFrameRate
+from jaxspeech.ops.masking import SpecAugment
+
+ADJUSTABLE = (
+    "*dropout",
+    "*layer_drop",
+    "spec_augment",
+    "*_weight",
+    "label_smoothing",
+    "length_normalized_loss",
+)
+
+
+@dataclass(frozen=True)
+class EncoderDecoderConfig:
+    """A decoder never needs the blank, so that stands for the start and the end unless they are given."""
+
+    fbank: Fbank = field(default_factory=Fbank)
+    lfr: LowFrameRate = field(default_factory=LowFrameRate)
+    cmvn: Literal["global", "utterance"] = "global"
+    spec_augment: SpecAugment = field(default_factory=SpecAugment)
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    ctc_weight: Rate = 0.3
+    label_smoothing: Rate = 0.1
+    length_normalized_loss: bool = True
+    start_token: NonNegative | None = None
+    end_token: NonNegative | None = None
+
+    def check(self, decoder_heads: int) -> None:
+        if self.encoder.width % decoder_heads:
+            raise ValueError(
+                f"encoder.width {self.encoder.width} is not a multiple of decoder.heads {decoder_heads}"
+            )
+        if self.encoder.kind != "sanm" and self.fbank.bins * self.lfr.frames < 7:
+            raise ValueError("subsampling needs fbank.bins of at least 7")
+
+    def for_new_vocabulary(self) -> Self:
+        return replace(self, start_token=None, end_token=None)
+
+
+class EncoderDecoder(Model):
+    def __init__(self, config: EncoderDecoderConfig, vocabulary_size: int, blank: int) -> None:
+        self.vocabulary_size, self.blank = vocabulary_size, blank
+        self.start, self.end = (
+            blank if token is None else token for token in (config.start_token, config.end_token)
+        )
+        if max(self.start, self.end) >= vocabulary_size:
+            raise InputError(
+                f"model.start_token and model.end_token must be among the {vocabulary_size} tokens"
+            )
+        self.frontend = Frontend(config.fbank, config.cmvn, config.spec_augment, config.lfr)
+        self.encoder = make_encoder(config.encoder, self.frontend.width)
+        self.sample_rate = config.fbank.sample_rate
+        self.frame_seconds = self.encoder.factor * self.frontend.frame_seconds
+
+    @abstractmethod
+    def row_counts(self, batch: Batch) -> dict[str, Lengths | int]:
+        """What each row adds to the count of each term, if it is usable."""
+
+    def output_lengths(self, samples: Lengths) -> Lengths:
+        return self.encoder.output_lengths(self.frontend.output_lengths(samples))
+
+    def counts(self, batch: Batch) -> dict[str, Count]:
+        kept = self.usable(batch.audio.lengths, batch.labels)
+        return {
+            name: jnp.where(kept, each, 0).sum(dtype=jnp.int32)
+            for name, each in self.row_counts(batch).items()
+        }
+
+    def terms(
+        self, batch: Batch, kept: Bool[Array, " batch"], by_row: dict[str, Float32[Array, " batch"]]
+    ) -> dict[str, Term]:
+        """The one place where a row's loss meets its count."""
+        counts = self.counts(batch)
+        return {
+            name: Term(jnp.where(kept, losses, 0.0).sum(), counts[name]) for name, losses in by_row.items()
+        }
+
+    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
+        return {f"frontend.{name}": value for name, value in self.frontend.measure(audio).items()}

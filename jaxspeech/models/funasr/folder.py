@@ -1,0 +1,146 @@
+"""The files of a FunASR folder."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+import yaml
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import read_json, read_text
+from jaxspeech.core.settings import parse_settings
+from jaxspeech.models.encoder_decoder import EncoderDecoderConfig
+from jaxspeech.models.family import Imported
+from jaxspeech.models.funasr.layers import Tensors, Tree
+from jaxspeech.models.funasr.section import Section
+from jaxspeech.text.pieces import funasr_tokenizer
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.weights.tensors import read_tensors
+
+_Config = TypeVar("_Config")
+_NESTINGS = ("state_dict.", "model_state_dict.", "model.")
+
+
+class FunasrFolder:
+    """`configuration.json`, where there is one, may give the files other names."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._index = path, path / "configuration.json"
+        self._names = read_json(self._index).get("file_path_metas") if self._index.is_file() else None
+        self._config_path = self._file("config.yaml", "config")
+        self._config = _read_yaml(self._config_path) if self._config_path.is_file() else {}
+        self.model = self._config.get("model")
+
+    @classmethod
+    def holding(cls, path: Path, models: tuple[str, ...]) -> Self | None:
+        folder = cls(path)
+        return folder if folder.model in models else None
+
+    def section(self, name: str, *kinds: str | None) -> Section:
+        """With no `kinds`, it may be of any."""
+        kind = self._config.get(name)
+        if kinds and kind not in kinds:
+            named = " or ".join(map(str, kinds))
+            raise InputError(f"{self._config_path}: {name} is {kind!r}, and only {named} is supported")
+        return Section(f"{self._config_path}: {name}_conf", kind, self._config.get(f"{name}_conf"))
+
+    def parse(self, kind: type[_Config], settings: dict[str, Any]) -> _Config:
+        try:
+            return parse_settings(kind, settings, "model.")
+        except InputError as error:
+            raise InputError(f"{self._config_path}: in jaxspeech's terms, {error}") from error
+
+    def imported(self, config: EncoderDecoderConfig, convert: Callable[[Tensors], Tree]) -> Imported:
+        tokenizer, statistics = self._tokenizer(), self._statistics(config.fbank.bins * config.lfr.frames)
+        path = self._file("model.pt", "init_param")
+        stored = _state_dict(read_tensors(path))
+        try:
+            tree = convert(Tensors(stored)) | {"frontend": statistics}
+        except KeyError as error:
+            raise InputError(f"{path}: lacks {error.args[0]}, which the config asks for") from error
+        except (ValueError, IndexError) as error:
+            raise InputError(f"{path}: its shapes do not fit the config: {first_line(error)}") from error
+        if unused := [name for name in stored if not name.endswith("num_batches_tracked")]:
+            raise InputError(f"{path}: the config has no place for {unused[0]} ({len(unused)} such tensors)")
+        named = jax.tree_util.tree_leaves_with_path(tree)
+        parameters = {jax.tree_util.keystr(path, simple=True, separator="."): array for path, array in named}
+        return Imported(config, tokenizer, parameters)
+
+    def _file(self, usual: str, *keys: str) -> Path:
+        name: Any = self._names
+        for key in keys:
+            name = name.get(key) if isinstance(name, dict) else None
+        if name is None:
+            return self._path / usual
+        if not isinstance(name, str) or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"{self._index}: {name!r} is not a file in this folder")
+        if not (self._path / name).is_file():
+            raise InputError(f"{self._index}: names the file {name!r}, which is missing")
+        return self._path / name
+
+    def _tokenizer(self) -> Tokenizer:
+        self.section("tokenizer", "CharTokenizer")
+        usual = "tokens.json" if (self._path / "tokens.json").is_file() else "tokens.txt"
+        path = self._file(usual, "tokenizer_conf", "token_list")
+        words = self._file("seg_dict", "tokenizer_conf", "seg_dict_file")
+        text, dictionary = read_text(path), read_text(words) if words.is_file() else ""
+        try:
+            tokens = (
+                json.loads(text)
+                if path.suffix == ".json"
+                else [line.rstrip() for line in text.rstrip().split("\n")]
+            )
+            if not isinstance(tokens, list):
+                raise InputError("expected a JSON list of tokens")
+            return funasr_tokenizer(tuple(tokens), self.section("model").take("blank_id", 0), dictionary)
+        except (json.JSONDecodeError, InputError) as error:
+            raise InputError(f"{path}: {first_line(error)}") from error
+
+    def _statistics(self, width: int) -> Tree:
+        path = self._file("am.mvn", "frontend_conf", "cmvn_file")
+        if path.is_file():
+            shift, scale = (_vector(path, name, width) for name in ("AddShift", "Rescale"))
+            if not scale.all():
+                raise InputError(f"{path}: <Rescale> holds a zero")
+            return {"mean": -shift, "deviation": 1 / scale}
+        if self.section("frontend").take("cmvn_file", None):
+            raise InputError(f"{path}: is missing, but the model was trained with its statistics")
+        return {"mean": np.zeros(width, np.float32), "deviation": np.ones(width, np.float32)}
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(read_text(path))
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise InputError(f"{path}{f':{mark.line + 1}' if mark else ''}: not plain YAML: {cause}") from error
+    return content if isinstance(content, dict) else {}
+
+
+def _state_dict(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A training checkpoint nests it beside the optimiser's state."""
+    for prefix in (*_NESTINGS, "module."):
+        if any(name.startswith(prefix) for name in tensors):
+            tensors = {
+                name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)
+            }
+    return tensors
+
+
+def _vector(path: Path, name: str, width: int) -> np.ndarray:
+    """From Kaldi's text form of a network."""
+    found = re.search(rf"<{name}>[^[]*\[([^]]*)\]", read_text(path))
+    try:
+        values = np.array(found[1].split() if found else [], np.float32)
+    except ValueError as error:
+        raise InputError(f"{path}: <{name}>: {first_line(error)}") from error
+    if len(values) < width or not np.isfinite(values).all():
+        raise InputError(
+            f"{path}: <{name}> needs {width} finite numbers, and has {np.isfinite(values).sum()}"
+        )
+    return values[:width]

@@ -1,0 +1,46 @@
+"""One part of a FunASR config."""
+
+from typing import Any
+
+from jaxspeech.core.errors import InputError
+
+
+class Section:
+    """A class name and its arguments. It remembers which were read, so that none is passed over."""
+
+    def __init__(self, where: str, kind: object, arguments: object) -> None:
+        if not isinstance(arguments, dict | None):
+            raise InputError(f"{where} is not a section of keys")
+        self.kind, self._where, self._unread = kind, where, dict(arguments or {})
+
+    def take(self, key: str, default: Any) -> Any:
+        value = self._unread.pop(key, default)
+        if isinstance(default, int | float) and not isinstance(default, bool):
+            return self._number(key, value)
+        return value
+
+    def choose(self, key: str, default: Any, *supported: Any) -> Any:
+        """With none listed, only the default is supported."""
+        if (value := self._unread.pop(key, default)) not in (supported or (default,)):
+            named = " or ".join(map(repr, supported or (default,)))
+            raise self.refusal(key, f"is {value!r}, and only {named} is supported")
+        return value
+
+    def require(self, **defaults: Any) -> None:
+        for key, default in defaults.items():
+            self.choose(key, default)
+
+    def close(self, *harmless: str) -> None:
+        """`harmless` keys change no output."""
+        for key in self._unread:
+            if key not in harmless and not str(key).startswith("tf2torch"):
+                raise self.refusal(key, "is not supported")
+
+    def refusal(self, key: str, cause: str) -> InputError:
+        return InputError(f"{self._where}.{key} {cause}")
+
+    def _number(self, key: str, value: object) -> float:
+        try:  # YAML reads 1e-1 as text
+            return value if isinstance(value, int | float) else float(str(value))
+        except ValueError as error:
+            raise self.refusal(key, f"is {value!r}, not a number") from error

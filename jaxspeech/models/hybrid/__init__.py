@@ -1,0 +1,29 @@
+"""Hybrid CTC/attention."""
+
+from dataclasses import replace
+
+from jaxspeech.models.encoder_decoder import ADJUSTABLE
+from jaxspeech.models.family import Family
+from jaxspeech.models.hybrid.config import HybridConfig
+from jaxspeech.models.hybrid.model import Hybrid
+from jaxspeech.models.hybrid.weights import import_funasr
+from jaxspeech.nn.decoder import DecoderConfig
+from jaxspeech.nn.encoders import EncoderConfig
+from jaxspeech.ops.fbank import Fbank
+
+_ENCODER = EncoderConfig("conformer", 16, 2, 2, 32, 5, 0, 4, "legacy", "frozen_batch", attention_dropout=0.1)
+_CONFORMER = HybridConfig(Fbank(bins=16), encoder=_ENCODER, decoder=DecoderConfig(2, 2, 32, 0.1, 0.1))
+_TRANSFORMER = replace(
+    _CONFORMER, encoder=replace(_ENCODER, kind="transformer"), length_normalized_loss=False
+)
+
+FAMILY = Family(
+    "hybrid",
+    "CTC and an attention decoder on a Conformer or Transformer; reads FunASR folders",
+    HybridConfig,
+    Hybrid,
+    (_CONFORMER, _TRANSFORMER),
+    adjustable=(*ADJUSTABLE, "search"),
+    for_new_vocabulary=HybridConfig.for_new_vocabulary,
+    import_folder=import_funasr,
+)

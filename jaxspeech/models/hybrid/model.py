@@ -1,0 +1,111 @@
+"""Hybrid CTC/attention (Watanabe et al., 2017)."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float32
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.model import Batch, Emissions, Losses, Search
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.types import Lengths
+from jaxspeech.decode.align import aligned
+from jaxspeech.decode.attention_beam import Marks, attention_beam_search
+from jaxspeech.decode.greedy import greedy_ctc
+from jaxspeech.decode.prefix_beam import LOG_ZERO, Hypotheses, prefix_beam_search
+from jaxspeech.models.ctc import frames_kept
+from jaxspeech.models.encoder_decoder import EncoderDecoder
+from jaxspeech.models.hybrid.config import HybridConfig, Method
+from jaxspeech.nn.decoder import TransformerDecoder
+from jaxspeech.nn.layers import Linear
+from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
+from jaxspeech.ops.labels import only_rows, smoothed_divergence, with_first, with_last
+
+
+class Hybrid(EncoderDecoder):
+    """Calling it gives the CTC logits."""
+
+    search_methods = get_args(Method)
+
+    def __init__(self, config: HybridConfig, vocabulary_size: int, blank: int) -> None:
+        super().__init__(config, vocabulary_size, blank)
+        self.config = config
+        self.ctc_head = Linear(config.encoder.width, vocabulary_size)
+        self.decoder = TransformerDecoder(config.decoder, config.encoder.width, vocabulary_size, causal=True)
+
+    def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
+        return self.encode(audio, keys)[1]
+
+    def encode(self, audio: Padded, keys: Keys | None) -> tuple[Padded, Padded]:
+        """The encoder's output, and its CTC logits."""
+        features = self.frontend(jax.tree.map(jnp.asarray, audio), fold(keys, "frontend"))
+        frames = self.encoder(features, fold(keys, "encoder"))
+        return frames, frames.with_values(self.ctc_head(frames.values))
+
+    def next_logits(self, frames: Padded, labels: Padded, keys: Keys | None) -> Array:
+        """For each label and then for the end, given the labels before it."""
+        before = with_first(labels, self.start)
+        vectors = before.with_values(self.decoder.embed(before.values, fold(keys, "embedding")))
+        return self.decoder(vectors, self.decoder.source(frames), fold(keys, "decoder")).logits
+
+    def usable(self, samples: Lengths, labels: Padded) -> Bool[Array, " batch"]:
+        return ctc_feasible(self.output_lengths(samples), labels, self.vocabulary_size, self.blank)
+
+    def row_counts(self, batch: Batch) -> dict[str, Lengths | int]:
+        return {"ctc": 1, "attention": batch.labels.lengths + 1 if self.config.length_normalized_loss else 1}
+
+    def loss(self, batch: Batch, keys: Keys | None = None) -> Losses:
+        kept = self.usable(batch.audio.lengths, batch.labels)
+        (frames, logits), labels = self.encode(batch.audio, keys), only_rows(batch.labels, kept)
+        by_row = {
+            "ctc": ctc_loss(logits, labels, self.blank),
+            "attention": self._divergence(frames, labels, keys, self.config.label_smoothing),
+        }
+        return Losses(self.terms(batch, kept, by_row), {"frames_kept": frames_kept(frames.lengths, kept)})
+
+    def loss_weights(self) -> Mapping[str, float]:
+        return {"ctc": self.config.ctc_weight, "attention": 1 - self.config.ctc_weight}
+
+    def token_parameters(self) -> tuple[str, ...]:
+        heads = (f"{head}.{part}" for head in ("ctc_head", "decoder.head") for part in ("kernel", "bias"))
+        return (*heads, "decoder.embedding.table")
+
+    def decode(self, audio: Padded) -> Emissions:
+        return self.search(audio, Search())
+
+    def search(self, audio: Padded, search: Search) -> Emissions:
+        frames, logits = self.encode(audio, None)
+        method = search.method or self.config.search.method
+        if method == "greedy":
+            return greedy_ctc(logits, self.blank)
+        found = self.hypotheses(frames, logits, method, search.beam or self.config.search.beam)
+        emissions = aligned(logits, found.best(), self.blank)
+        return replace(emissions, finite=emissions.finite & (found.scores.max(axis=1) > LOG_ZERO / 2))
+
+    def hypotheses(self, frames: Padded, logits: Padded, method: str, beam: int) -> Hypotheses:
+        weight, (rows, time) = self.config.search.ctc_weight, frames.mask.shape
+        if method in ("joint", "attention"):
+            step = partial(self.decoder.step, source=self.decoder.source(frames))
+            cache, marks = (
+                self.decoder.empty_cache(rows * beam, time + 1),
+                Marks(self.start, self.end, self.blank),
+            )
+            return attention_beam_search(step, cache, logits, marks, beam, weight * (method == "joint"))
+        found = prefix_beam_search(logits, self.blank, beam)
+        if method == "beam":
+            return found
+        texts = Padded(found.tokens.reshape(-1, time), found.lengths.ravel())
+        attention = -self._divergence(frames, texts, None, 0.0).reshape(rows, beam)
+        scores = weight * found.scores + (1 - weight) * attention
+        return found._replace(scores=jnp.where(found.scores > LOG_ZERO / 2, scores, LOG_ZERO))
+
+    def _divergence(
+        self, frames: Padded, labels: Padded, keys: Keys | None, smoothing: float
+    ) -> Float32[Array, " row"]:
+        return smoothed_divergence(
+            self.next_logits(frames, labels, keys), with_last(labels, self.end), smoothing
+        )

@@ -1,0 +1,24 @@
+"""FunASR's Conformer and Transformer models as our hybrid."""
+
+from pathlib import Path
+
+from jaxspeech.models.family import Imported
+from jaxspeech.models.funasr import layers, settings
+from jaxspeech.models.funasr.folder import FunasrFolder
+from jaxspeech.models.hybrid.config import HybridConfig
+
+
+def import_funasr(path: Path) -> Imported | None:
+    if (folder := FunasrFolder.holding(path, ("Conformer", "Transformer"))) is None:
+        return None
+    decoder = settings.transformer_decoder(folder.section("decoder", "TransformerDecoder"))
+    config = folder.parse(HybridConfig, settings.shared(folder) | {"decoder": decoder})
+
+    def convert(tensors: layers.Tensors) -> layers.Tree:
+        return {
+            "encoder": layers.encoder(tensors / "encoder", config.encoder),
+            "ctc_head": (tensors / "ctc.ctc_lo").linear(),
+            "decoder": layers.transformer_decoder(tensors / "decoder", config.decoder.layers),
+        }
+
+    return folder.imported(config, convert)

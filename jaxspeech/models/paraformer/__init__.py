@@ -1,0 +1,56 @@
+"""Paraformer and its variants."""
+
+from dataclasses import replace
+
+from jaxspeech.models.encoder_decoder import ADJUSTABLE
+from jaxspeech.models.family import Family
+from jaxspeech.models.paraformer import config
+from jaxspeech.models.paraformer.model import Paraformer
+from jaxspeech.models.paraformer.weights import import_funasr
+from jaxspeech.nn.encoders import EncoderConfig
+from jaxspeech.ops.fbank import Fbank
+from jaxspeech.ops.low_frame_rate import LowFrameRate
+
+_ENCODER = EncoderConfig("sanm", 16, 3, 2, 32, 5, subsampling_channels=4, attention_dropout=0.1)
+_DECODER = config.ParallelDecoderConfig(2, 2, 32, 0.1, 0.1, taps=3, shift=1)
+# Between them, the examples have every optional part.
+_WITH_SANM = config.ParaformerConfig(
+    Fbank(bins=8),
+    LowFrameRate(7, 6),
+    encoder=_ENCODER,
+    decoder=_DECODER,
+    ctc_weight=0.0,
+    sampling_ratio=0.75,
+    streaming=config.StreamingConfig(True, (3, 2), (2, 1), (0, 1), (2,), (1,)),
+    hotwords=config.HotwordsConfig(True, shortest=1, longest=2, double_rate=0.5, distractors=2),
+)
+_WITH_CONFORMER = config.ParaformerConfig(
+    Fbank(bins=16),
+    encoder=replace(_ENCODER, kind="conformer", layers=2),
+    predictor=config.PredictorConfig("v1", predicts_end=False),
+    decoder=replace(_DECODER, kind="san"),
+    length_normalized_loss=False,
+    sampling_ratio=0.75,
+    timestamps=config.TimestampsConfig(True),
+    teacher=config.TeacherConfig("example", width=8, layer=0),
+)
+
+FAMILY = Family(
+    "paraformer",
+    "Paraformer, with streaming, timestamps, hotwords or a text teacher; reads FunASR folders",
+    config.ParaformerConfig,
+    Paraformer,
+    (_WITH_SANM, _WITH_CONFORMER),
+    adjustable=(
+        *ADJUSTABLE,
+        "sampling_ratio",
+        "predictor.tail",
+        "streaming",
+        "timestamps",
+        "hotwords",
+        "teacher",
+    ),
+    optional_parts=("ctc_head", "timestamps", "hotwords", "teacher"),
+    for_new_vocabulary=config.ParaformerConfig.for_new_vocabulary,
+    import_folder=import_funasr,
+)

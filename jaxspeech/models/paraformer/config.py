@@ -1,0 +1,126 @@
+"""Paraformer's settings: the keys under `model`."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from jaxspeech.core.settings import NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate, Share
+from jaxspeech.models.encoder_decoder import EncoderDecoderConfig
+from jaxspeech.nn.decoder import DecoderConfig
+from jaxspeech.nn.encoders import check_memory
+
+_ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str | int) else value)
+_Choices = Annotated[tuple[NonNegative, ...], Field(min_length=1), _ONE_OR_MORE]
+
+
+@dataclass(frozen=True)
+class ParallelDecoderConfig(DecoderConfig):
+    kind: Literal["sanm", "san"] = "sanm"
+    taps: Positive = 11
+    shift: NonNegative = 0
+    layers_without_attention: NonNegative = 0
+
+    def __post_init__(self) -> None:
+        check_memory(self.taps, self.shift)
+
+
+@dataclass(frozen=True)
+class PredictorConfig:
+    kind: Literal["v1", "v2"] = "v2"
+    scale: Share = 1.0
+    threshold: Rate = 0.0
+    tail: Rate = 0.45
+    dropout: Rate = 0.1
+    predicts_end: bool = True
+
+
+@dataclass(frozen=True)
+class StreamingConfig:
+    """Lists of choices, in encoder frames or in windows. Each batch draws one; decoding takes the first."""
+
+    enabled: bool = False
+    frames: _Choices = (10, 8)
+    ahead: _Choices = (5, 4)
+    behind: _Choices = (0,)
+    encoder_history: _Choices = (4,)
+    decoder_history: _Choices = (1,)
+
+    def __post_init__(self) -> None:
+        if 0 in self.frames:
+            raise ValueError("frames must be 1 or more")
+        if len({len(each) for each in self.lists} - {1}) > 1:
+            raise ValueError("its lists must have one length, or hold a single value")
+
+    @property
+    def lists(self) -> tuple[tuple[int, ...], ...]:
+        return self.frames, self.ahead, self.behind, self.encoder_history, self.decoder_history
+
+
+@dataclass(frozen=True)
+class TimestampsConfig:
+    enabled: bool = False
+    upsampling: Positive = 3
+    recurrent: bool = True
+    reads_predictor: bool = False
+    scale: Share = 0.25
+    threshold: Rate = 0.01
+    level: Share = 1.0
+    lead: Annotated[float, Field(allow_inf_nan=False)] = 1.5
+    longest: PositiveFloat = 12.0
+
+
+@dataclass(frozen=True)
+class HotwordsConfig:
+    enabled: bool = False
+    scale: NonNegativeFloat = 1.0
+    shortest: Positive = 2
+    longest: Positive = 8
+    rate: Share = 0.75
+    double_rate: Share = 0.1
+    distractors: NonNegative = 8
+
+    def __post_init__(self) -> None:
+        if self.shortest > self.longest:
+            raise ValueError(f"shortest {self.shortest} is over longest {self.longest}")
+
+
+@dataclass(frozen=True)
+class TeacherConfig:
+    name: str | None = None
+    width: Positive = 768
+    layer: NonNegative = 3
+    weight: NonNegativeFloat = 2.0
+
+
+@dataclass(frozen=True)
+class ParaformerConfig(EncoderDecoderConfig):
+    predictor: PredictorConfig = field(default_factory=PredictorConfig)
+    decoder: ParallelDecoderConfig = field(default_factory=ParallelDecoderConfig)
+    length_weight: NonNegativeFloat = 1.0
+    sampling_ratio: Share = 0.4
+    streaming: StreamingConfig = field(default_factory=StreamingConfig)
+    timestamps: TimestampsConfig = field(default_factory=TimestampsConfig)
+    hotwords: HotwordsConfig = field(default_factory=HotwordsConfig)
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
+
+    def __post_init__(self) -> None:
+        encoder, decoder = self.encoder, self.decoder
+        self.check(decoder.heads)
+        if self.hotwords.enabled and decoder.kind != "sanm":
+            raise ValueError("hotwords need decoder.kind=sanm")
+        if self.teacher.name and self.teacher.layer >= decoder.layers:
+            raise ValueError(
+                f"teacher.layer counts from 0, so it must be under decoder.layers {decoder.layers}"
+            )
+        for_streaming = {
+            "encoder.kind=sanm": encoder.kind == "sanm",
+            "encoder.shift=0": encoder.shift == 0,
+            "encoder.taps of 3 or more": encoder.taps >= 3,
+            "cmvn=global": self.cmvn == "global",
+            "decoder.kind=sanm": decoder.kind == "sanm",
+            f"decoder.shift={decoder.taps // 2}": decoder.shift == decoder.taps // 2,
+            "decoder.layers_without_attention=0": decoder.layers_without_attention == 0,
+        }
+        if self.streaming.enabled and (unmet := [need for need, met in for_streaming.items() if not met]):
+            raise ValueError(f"streaming needs {' and '.join(unmet)}")

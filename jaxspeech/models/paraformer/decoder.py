@@ -1,0 +1,109 @@
+"""The SANM decoder, which labels all tokens at once and has a memory in place of self-attention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float32, Int32
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Stackable
+from jaxspeech.models.paraformer.config import ParallelDecoderConfig
+from jaxspeech.nn.attention import Attention, Source
+from jaxspeech.nn.decoder import Decoded, Decoder
+from jaxspeech.nn.layers import Embedding, LayerNorm, Linear
+from jaxspeech.nn.stack import run_stacked, scan_layers, stacked
+from jaxspeech.nn.transformer import EPSILON, Memory
+from jaxspeech.ops.dropout import dropout
+
+# From the last block's stream before it attends, and what it attended to, to something to add.
+Bias = Callable[[Array, Array], Array]
+
+
+class _FeedForward(nnx.Module):
+    def __init__(self, config: ParallelDecoderConfig, width: int) -> None:
+        self.input_norm = LayerNorm(width, EPSILON)
+        self.expand = Linear(width, config.hidden)
+        self.norm = LayerNorm(config.hidden, EPSILON)
+        self.contract = Linear(config.hidden, width, bias=False)
+        self.dropout_rate = config.dropout
+
+    def __call__(self, stream: Array, keys: Keys | None) -> Array:
+        hidden = dropout(jax.nn.relu(self.expand(self.input_norm(stream))), self.dropout_rate, keys)
+        return self.contract(self.norm(hidden))
+
+
+class _MemoryBlock(Stackable):
+    """One residual spans the feed-forward layers and the memory."""
+
+    def __init__(self, config: ParallelDecoderConfig, width: int, shift: int) -> None:
+        self.feed_forward = _FeedForward(config, width)
+        self.memory_norm = LayerNorm(width, EPSILON)
+        self.memory = Memory(width, config.taps, shift, config.attention_dropout)
+        self.dropout_rate = config.dropout
+
+    def __call__(self, tokens: Padded, keys: Keys | None) -> Padded:
+        return tokens.with_values(self.after(None, tokens, keys)[0])
+
+    def after(self, past: Array | None, tokens: Padded, keys: Keys | None) -> tuple[Array, Array | None]:
+        """`past` is what the memory read of the tokens before these. It is returned, moved on."""
+        read = tokens.with_values(self.memory_norm(self.feed_forward(tokens.values, fold(keys, "feed"))))
+        if past is not None:
+            read = Padded(jnp.concatenate([past, read.values], axis=1), read.lengths + past.shape[1])
+            past = jax.lax.dynamic_slice_in_dim(read.values, tokens.lengths[0], past.shape[1], axis=1)
+        remembered = self.memory(read, fold(keys, "memory"))[:, -tokens.values.shape[1] :]
+        return tokens.values + dropout(remembered, self.dropout_rate, fold(keys, "after memory")), past
+
+
+class _Block(_MemoryBlock):
+    def __init__(self, config: ParallelDecoderConfig, width: int) -> None:
+        super().__init__(config, width, config.shift)
+        self.source_norm = LayerNorm(width, EPSILON)
+        self.source_attention = Attention(width, width, config.heads, config.attention_dropout)
+
+
+class SanmDecoder(Decoder):
+    def __init__(self, config: ParallelDecoderConfig, width: int, vocabulary_size: int) -> None:
+        super().__init__(_Block(config, width), config.layers, width, vocabulary_size)
+        self.config = config
+        self.embedding = Embedding(vocabulary_size, width)
+        later = config.layers_without_attention
+        self.later_blocks = stacked(_MemoryBlock(config, width, 0), later) if later else None
+        self.feed_forward = _FeedForward(config, width)
+
+    def embed(self, ids: Int32[Array, "batch token"], keys: Keys | None) -> Array:
+        return self.embedding(ids)
+
+    def __call__(
+        self, vectors: Padded, source: Source, keys: Keys | None, bias: Bias | None = None
+    ) -> Decoded:
+        return self.after(None, vectors, source, keys, bias)[0]
+
+    def after(
+        self,
+        past: Float32[Array, "layer 1 earlier width"] | None,
+        vectors: Padded,
+        source: Source,
+        keys: Keys | None,
+        bias: Bias | None,
+    ) -> tuple[Decoded, Any]:
+        """With a `past`, these are the next tokens of one stream."""
+
+        def layer(block: Any, stream: Array, layer_keys: Keys | None, own: Any) -> tuple[Array, Any]:
+            mixed, moved_on = block.after(own[0], vectors.with_values(stream), layer_keys)
+            frames = source._replace(projected=own[1])
+            attended = block.source_attention(block.source_norm(mixed), frames, fold(layer_keys, "frames"))
+            stream = mixed + dropout(attended, self.config.dropout, fold(layer_keys, "after frames"))
+            return stream, (stream, moved_on, (mixed, attended) if bias else None)
+
+        stream, (by_layer, past, halves) = scan_layers(
+            self.blocks, layer, vectors.filled(), fold(keys, "blocks"), (past, source.projected)
+        )
+        if bias:
+            stream += dropout(bias(halves[0][-1], halves[1][-1]), self.config.dropout, fold(keys, "bias"))
+        if self.later_blocks is not None:
+            stream = run_stacked(self.later_blocks, vectors.with_values(stream), fold(keys, "later")).values
+        return Decoded(self.head(self.norm(self.feed_forward(stream, fold(keys, "feed")))), by_layer), past

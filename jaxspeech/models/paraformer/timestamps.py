@@ -1,0 +1,52 @@
+"""BiCif: a second, finer set of alphas, from which tokens get their times."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import parameter
+from jaxspeech.core.types import Lengths
+from jaxspeech.models.paraformer.config import TimestampsConfig
+from jaxspeech.models.paraformer.predictor import as_alphas
+from jaxspeech.nn.layers import Linear
+from jaxspeech.nn.lstm import Lstm
+from jaxspeech.ops.cif import crossings, scaled_to
+
+# Just under one, so that rounding cannot keep the last boundary from firing.
+_UNIT = 0.9999
+_SILENT_STEPS = 5
+
+
+class Timestamps(nnx.Module):
+    def __init__(self, config: TimestampsConfig, width: int) -> None:
+        self.config = config
+        self.upsample = Linear(width, config.upsampling * width, bias=False)
+        self.bias = parameter(width)
+        self.lstms = nnx.List(
+            [Lstm(width, width, backward) for backward in (False, True) if config.recurrent]
+        )
+        self.output = Linear(width * (1 + config.recurrent), 1)
+
+    def __call__(self, frames: Padded, predictor_hidden: Array) -> Padded:
+        config = self.config
+        inputs = predictor_hidden if config.reads_predictor else frames.values
+        finer = self.upsample(inputs).reshape(len(inputs), -1, inputs.shape[-1]) + self.bias[...]
+        steps = Padded(finer, frames.lengths * config.upsampling)
+        if config.recurrent:
+            finer = jnp.concatenate([lstm(steps).values for lstm in self.lstms], axis=-1)
+        return steps.with_values(
+            as_alphas(steps.with_values(self.output(finer)), config.scale, config.threshold)
+        )
+
+
+def token_steps(
+    config: TimestampsConfig, alphas: Padded, tokens: Lengths, slots: int
+) -> tuple[Float32[Array, "batch slot"], Float32[Array, "batch slot"]]:
+    """Where each token starts and ends. One more boundary fires than there are tokens."""
+    scaled = alphas.with_values(scaled_to(alphas.values, tokens + 1))
+    boundaries = crossings(scaled, _UNIT * (jnp.arange(slots + 1) + config.level)) - config.lead
+    starts, following, end = boundaries[:, :-1], boundaries[:, 1:], alphas.lengths[:, None]
+    closing = jnp.where(end - following > _SILENT_STEPS, (end + following) / 2, end)
+    ends = jnp.where(jnp.arange(slots) == tokens[:, None] - 1, closing, following)
+    return starts, jnp.where(following - starts > config.longest, starts + config.longest, ends)

@@ -1,0 +1,43 @@
+"""Continuous integrate-and-fire (Dong and Xu, 2020) in closed form. No shape depends on the alphas."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float32, Int32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.policy import always_float32
+from jaxspeech.core.types import Lengths
+
+# A token is heard from a tenth to nine tenths of its weight; the rest is mostly silence.
+HEARD = (0.1, 0.9)
+_SMALLEST_SUM = 1e-6
+
+
+def integrate(
+    frames: Padded, alphas: Float32[Array, "batch time"], slots: int
+) -> Float32[Array, "batch slot width"]:
+    """Token `k` takes from each frame the part of its alpha that falls between `k` and `k + 1` in the sum."""
+    sums = jnp.pad(frames.with_values(alphas).filled().cumsum(axis=1), ((0, 0), (1, 0)))
+    weights = jnp.diff((sums[:, None] - jnp.arange(slots)[:, None]).clip(0, 1), axis=-1)
+    with always_float32():
+        return weights @ frames.filled()
+
+
+def scaled_to(alphas: Float32[Array, "batch time"], totals: Lengths) -> Float32[Array, "batch time"]:
+    return alphas * (totals / jnp.maximum(alphas.sum(axis=1), _SMALLEST_SUM))[:, None]
+
+
+def token_counts(alphas: Float32[Array, "batch time"], tail: float, slots: int) -> Lengths:
+    """The last, unfinished token counts if `tail` would finish it."""
+    return jnp.nan_to_num(alphas.sum(axis=1) + tail).clip(0, slots).astype(jnp.int32)
+
+
+def crossings(alphas: Padded, levels: Float32[Array, " slot"]) -> Int32[Array, "batch slot"]:
+    """The first frame at which the sum reaches each level, or the last frame if it never does."""
+    before = (alphas.filled().cumsum(axis=1)[:, None] < levels[:, None]).sum(axis=-1, dtype=jnp.int32)
+    return jnp.minimum(before, alphas.lengths[:, None] - 1).clip(0)
+
+
+def token_frames(alphas: Padded, slots: int) -> tuple[Int32[Array, "batch slot"], Int32[Array, "batch slot"]]:
+    """Where each token starts, and the frame after its end."""
+    first, last = (crossings(alphas, jnp.arange(slots) + level) for level in HEARD)
+    return first, last + 1

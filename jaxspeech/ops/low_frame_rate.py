@@ -1,0 +1,38 @@
+"""Low frame rate: fewer, wider frames, made by joining neighbours."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.settings import Positive
+from jaxspeech.core.types import Lengths
+
+
+@dataclass(frozen=True)
+class LowFrameRate:
+    """Around every `stride`-th frame, `frames` are joined. The first and last repeat at the edges."""
+
+    frames: Positive = 1
+    stride: Positive = 1
+
+    @property
+    def behind(self) -> int:
+        return (self.frames - 1) // 2
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return -(-lengths // self.stride)
+
+    def __call__(self, features: Padded) -> Padded:
+        if self.frames == self.stride == 1:
+            return features
+        count = -(-features.values.shape[1] // self.stride)
+        return Padded(self.join(features, count, -self.behind), self.output_lengths(features.lengths))
+
+    def join(self, features: Padded, count: int, start: int | Array) -> Array:
+        """`count` joined frames, of which the first begins at the input's frame `start`."""
+        index = (start + self.stride * jnp.arange(count)[:, None] + jnp.arange(self.frames)).ravel()
+        index = jnp.minimum(index, features.lengths[:, None] - 1).clip(0)
+        picked = jnp.take_along_axis(features.values, index[..., None], axis=1)
+        return picked.reshape(len(picked), count, -1)

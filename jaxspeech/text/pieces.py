@@ -1,0 +1,105 @@
+"""FunASR's vocabularies: Chinese characters, and word pieces in which `@@` says that the word goes on."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from jaxspeech.core.files import make_folder, write_atomic
+from jaxspeech.text.characters import CharacterTokenizer
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.scripts import UNSPACED, join_words, split_words
+from jaxspeech.text.vocabulary import Tokenizer, WordSpan
+
+DICTIONARY_FILE = "seg_dict"
+_RESERVED = ("<s>", "</s>", "<unk>", "<OOV>")
+_SPACE = "<space>"
+_GOES_ON = "@@"
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+@dataclass(frozen=True)
+class PieceTokenizer(Tokenizer):
+    """Each line of `dictionary` has a word, then its pieces. Other words are spelt in characters."""
+
+    kind: ClassVar[str] = "pieces"
+
+    dictionary: str = field(default="", repr=False)
+
+    def save(self, folder: Path) -> None:
+        make_folder(folder)
+        write_atomic(folder / DICTIONARY_FILE, self.dictionary)
+        super().save(folder)
+
+    def word_gap(self) -> list[int]:
+        return []
+
+    def words(self, ids: Iterable[int]) -> list[WordSpan]:
+        """Single letters in a row make one word in capitals, and single digits one number."""
+        fused = []
+        for kind, run in itertools.groupby(super().words(ids), lambda span: _fuses(span.word)):
+            spans = list(run)
+            if kind and len(spans) > 1:
+                spans = [
+                    WordSpan("".join(span.word for span in spans).upper(), spans[0].first, spans[-1].last)
+                ]
+            fused += spans
+        return fused
+
+    def join(self, words: Iterable[str]) -> str:
+        return join_words(words)
+
+    def scored_form(self, text: str) -> str:
+        runs = itertools.groupby(split_words(self.normalizer(text)), _fuses)
+        words = (word for kind, run in runs for word in (["".join(run)] if kind else run))
+        text = join_words(words)
+        return text.upper() if self.normalizer.case == "upper" else text.lower()
+
+    def spelling(self, token_id: int) -> str:
+        token = self.tokens[token_id]
+        if token_id == self.blank or token in _RESERVED:
+            return ""
+        if _UNSPACED.match(token):
+            return f" {token.removesuffix(_GOES_ON)} "
+        return token.removesuffix(_GOES_ON) if token.endswith(_GOES_ON) else f"{token} "
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens) if self.spelling(index)}
+
+    @cached_property
+    def _listed(self) -> dict[str, list[str]]:
+        return {entry[0]: entry[1:] for entry in map(str.split, self.dictionary.split("\n")) if entry[1:]}
+
+    def _pieces(self, normalized: str) -> list[tuple[str, list[str]]]:
+        """Each word or character that is looked up, with its pieces."""
+        words = [
+            part
+            for word in normalized.split()
+            for part in ([word] if word in self._listed else split_words(word))
+        ]
+        units = [unit for word in words for unit in ([word] if word in self._listed else word)]
+        return [(unit, self._listed.get(unit, [unit])) for unit in units]
+
+    def _encode(self, normalized: str) -> list[int]:
+        return [self._ids[piece] for _, pieces in self._pieces(normalized) for piece in pieces]
+
+    def _unknown(self, normalized: str) -> list[str]:
+        return [
+            unit for unit, pieces in self._pieces(normalized) if not all(map(self._ids.__contains__, pieces))
+        ]
+
+
+def funasr_tokenizer(tokens: tuple[str, ...], blank: int, dictionary: str) -> Tokenizer:
+    if _SPACE in tokens and not dictionary:
+        return CharacterTokenizer(tokens, blank, Normalizer(), _SPACE, _RESERVED)
+    return PieceTokenizer(tokens, blank, Normalizer(case="lower" if dictionary else "keep"), dictionary)
+
+
+def _fuses(word: str) -> str | None:
+    if len(word) == 1 and word.isascii() and word.isalnum():
+        return "digit" if word.isdigit() else "letter"
+    return None

@@ -1,0 +1,20 @@
+"""Chinese and Japanese are written without spaces, so each of their characters counts as a word."""
+
+import re
+from collections.abc import Iterable
+
+UNSPACED = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_NEEDLESS_SPACE = re.compile(rf"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def without_needless_spaces(text: str) -> str:
+    return _NEEDLESS_SPACE.sub("", text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    return without_needless_spaces(" ".join(words))

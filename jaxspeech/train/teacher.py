@@ -1,0 +1,117 @@
+"""A BERT model's vector for each of our tokens, made as the batches are loaded."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import jax
+import numpy as np
+import tokenizers
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import read_json, read_text
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Structure
+from jaxspeech.core.settings import parse_settings
+from jaxspeech.nn.bert import Bert, BertConfig
+from jaxspeech.weights.hub import resolve_folder
+from jaxspeech.weights.tensors import read_transformers_tensors
+from jaxspeech.zoo import check_parameters
+
+_log = logging.getLogger(__name__)
+
+_SHORTEST = 16
+_LINEAR = {
+    "attention.query": "attention.self.query",
+    "attention.key": "attention.self.key",
+    "attention.value": "attention.self.value",
+    "attention.output": "attention.output.dense",
+    "feed_forward.expand": "intermediate.dense",
+    "feed_forward.contract": "output.dense",
+}
+_NORMS = {"attention_norm": "attention.output.LayerNorm", "final_norm": "output.LayerNorm"}
+
+
+class Teacher:
+    """The two vocabularies need not agree: a token gets the mean over the pieces that hold its characters."""
+
+    def __init__(self, name: str, width: int) -> None:
+        folder = resolve_folder(name)
+        self._config = config = _read_config(folder / "config.json")
+        if config.hidden_size != width:
+            raise InputError(f"teacher {name!r} needs model.teacher.width={config.hidden_size}, not {width}")
+        self._tokenizer = _read_tokenizer(folder / "tokenizer.json", config.max_position_embeddings)
+        structure = Structure(Bert(config))
+        self._parameters = jax.device_put(_read_parameters(folder, config.num_hidden_layers))
+        check_parameters(name, self._parameters, structure.shapes)
+        self._run = jax.jit(lambda parameters, ids: structure.bind(parameters)(ids).values)
+        self._warned = False
+
+    def token_vectors(self, spellings: list[list[str]], slots: int) -> np.ndarray:
+        """From the text of each token of each row. A token that spells only a space gets zeros."""
+        encodings = [self._tokenizer.encode("".join(row)) for row in spellings]
+        if any(encoding.overflowing for encoding in encodings) and not self._warned:
+            self._warned = True
+            _log.warning(
+                "some transcripts are longer than the teacher reads; their last tokens get no vectors"
+            )
+        longest = max(_SHORTEST, *(len(encoding.ids) for encoding in encodings))
+        width = min(1 << (longest - 1).bit_length(), self._config.max_position_embeddings)
+        ids = Padded.from_rows([np.array(encoding.ids, np.int32) for encoding in encodings], width)
+        shares = np.zeros((len(spellings), slots, width), np.float32)
+        for share, row, encoding in zip(shares, spellings, encodings, strict=True):
+            edges, (starts, ends) = np.cumsum([0, *map(len, row)])[:, None], np.transpose(encoding.offsets)
+            share[: len(row), : len(starts)] = np.maximum(edges[:-1], starts) < np.minimum(edges[1:], ends)
+        shares /= np.maximum(shares.sum(axis=-1, keepdims=True), 1)
+        return shares @ np.asarray(self._run(self._parameters, ids))
+
+
+def _read_config(path: Path) -> BertConfig:
+    described = read_json(path)
+    if described.get("model_type") != "bert":
+        raise InputError(f"{path}: a teacher must be a 'bert' model, not {described.get('model_type')!r}")
+    known = {field.name for field in dataclasses.fields(BertConfig)}
+    try:
+        return parse_settings(BertConfig, {key: value for key, value in described.items() if key in known})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _read_tokenizer(path: Path, longest: int) -> tokenizers.Tokenizer:
+    text = read_text(path)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(text)
+    except Exception as error:  # the library raises the base class
+        raise InputError(f"{path}: is not a tokeniser: {first_line(error)}") from error
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(longest)
+    return tokenizer
+
+
+def _read_parameters(folder: Path, layers: int) -> dict[str, np.ndarray]:
+    """The pooler and any head are not needed."""
+    stored = {
+        name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): array
+        for name, array in read_transformers_tensors(folder).items()
+    }
+
+    def take(name: str) -> np.ndarray:
+        if name not in stored:
+            raise InputError(f"{folder}: the weights lack {name}")
+        return np.asarray(stored.pop(name), np.float32)
+
+    def each_layer(name: str) -> np.ndarray:
+        return np.stack([take(f"encoder.layer.{layer}.{name}").T for layer in range(layers)])
+
+    parameters = {
+        "words": take("embeddings.word_embeddings.weight"),
+        "positions": take("embeddings.position_embeddings.weight")
+        + take("embeddings.token_type_embeddings.weight")[0],
+        "norm.scale": take("embeddings.LayerNorm.weight"),
+        "norm.bias": take("embeddings.LayerNorm.bias"),
+    }
+    for names, weight in ((_LINEAR, "kernel"), (_NORMS, "scale")):
+        for ours, theirs in names.items():
+            parameters[f"blocks.{ours}.{weight}"] = each_layer(f"{theirs}.weight")
+            parameters[f"blocks.{ours}.bias"] = each_layer(f"{theirs}.bias")
+    return parameters

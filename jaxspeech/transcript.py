@@ -1,0 +1,51 @@
+"""From a model's tokens to timed words."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jaxspeech.core.model import Emissions
+from jaxspeech.core.policy import Precision
+from jaxspeech.text.tokenizer import Tokenizer
+
+NOT_FINITE = "the model's output is not finite"
+
+
+@dataclass(frozen=True)
+class Word:
+    """Times are seconds from the start of the audio. Confidence is that of the least sure token."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    words: tuple[Word, ...]
+
+
+def timed_words(
+    row: Emissions, tokenizer: Tokenizer, frame_seconds: float, seconds: float, offset: float = 0.0
+) -> list[Word]:
+    """For one row on the host, which lasts `seconds` from `offset`. Words stay in order and inside it."""
+    words, latest = [], 0.0
+    for span in tokenizer.words(row.tokens.values[: row.tokens.lengths].tolist()):
+        start = min(max(frame_seconds * int(row.starts[span.first]), latest), seconds)
+        latest = min(max(frame_seconds * int(row.ends[span.last]), start), seconds)
+        confidence = round(float(row.confidences[span.first : span.last + 1].min()), 4)
+        words.append(Word(span.word, round(offset + start, 3), round(offset + latest, 3), confidence))
+    return words
+
+
+def transcript_of(words: Iterable[Word], tokenizer: Tokenizer) -> Transcript:
+    words = tuple(words)
+    return Transcript(tokenizer.join(word.word for word in words), words)
+
+
+def not_finite(precision: Precision) -> str:
+    advice = (
+        "jaxspeech audit finds the cause and a cure" if precision.needs_loss_scale else "check its weights"
+    )
+    return f"{NOT_FINITE} in {precision}; {advice}"
