@@ -1,11 +1,13 @@
-"""Times wav2vec2-base in jaxspeech and in transformers, taking turns; prints a table and writes JSON."""
+"""Times jaxspeech and its peers, transformers and FunASR, in turns; prints a table and writes JSON."""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workload import Workload
+from benchmarks.workload import MODEL, PEERS, SIZES, Workload
 from jaxspeech.cli.huge_pages import with_huge_pages
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
@@ -81,7 +83,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
     short = replace(work, rows=1, seconds=1.0, dropout=0.0)
     sides = (
         Worker(sys.executable, "jaxspeech", short),
-        Worker(peer_python, "transformers", replace(short, precision="f32")),
+        Worker(peer_python, PEERS[work.model], replace(short, precision="f32")),
     )
     if len(devices := {side.described["device"] for side in sides}) > 1:
         raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
@@ -96,16 +98,16 @@ def _agreement(work: Workload, peer_python: str) -> float:
 
 def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
     difference = _agreement(work, peer_python)
-    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, "transformers", work)
+    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, PEERS[work.model], work)
     for _ in range(repeats):
         ours.take_turn()
         peer.take_turn()
     result: dict[str, Any] = asdict(work) | {
         "difference": difference,
         "jaxspeech": ours.finish(),
-        "transformers": peer.finish(),
+        "peer": peer.finish(),
     }
-    result["speedup"] = result["transformers"]["seconds"] / result["jaxspeech"]["seconds"]
+    result["speedup"] = result["peer"]["seconds"] / result["jaxspeech"]["seconds"]
     return result | {"limit_seconds": work.flops() / _product_rate(work.precision)}
 
 
@@ -116,9 +118,10 @@ def _product_rate(precision: str) -> float:
 
 
 def _row(result: dict[str, Any]) -> str:
-    ours, peer = result["jaxspeech"], result["transformers"]
+    ours, peer = result["jaxspeech"], result["peer"]
     return (
-        f"| {result['task']}, {result['precision']}, {result['rows']} x {result['seconds']:g} s "
+        f"| {result['model']} {result['task']}, {result['precision']}, "
+        f"{result['rows']} x {result['seconds']:g} s "
         f"| {ours['seconds']:.2f} s | {peer['seconds']:.2f} s | {result['speedup']:.2f} "
         f"| {result['limit_seconds']:.2f} s "
         f"| {ours['peak_bytes'] / 1e9:.2f} / {peer['peak_bytes'] / 1e9:.2f} GB "
@@ -128,28 +131,25 @@ def _row(result: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--tasks", nargs="+", choices=("forward", "train"), default=["forward", "train"])
     parser.add_argument("--precisions", nargs="+", choices=("f32", "bf16"), default=["f32", "bf16"])
-    parser.add_argument("--rows", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=5.0)
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--seconds", type=float)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument(
-        "--peer-python", default=sys.executable, help="a Python that has torch and transformers"
-    )
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has torch and the peers")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
-    print("| Work | jaxspeech | transformers | Speed-up | Limit | Peak memory, ours / peer | Compiling |")
+    print("| Work | jaxspeech | Peer | Speed-up | Limit | Peak memory, ours / peer | Compiling |")
     print("|---" * 7 + "|", flush=True)
     results = []
-    for precision in options.precisions:
-        for task in options.tasks:
-            results.append(
-                compare(
-                    Workload(task, precision, options.rows, options.seconds),
-                    options.repeats,
-                    options.peer_python,
-                )
-            )
+    with tempfile.TemporaryDirectory() as folder:
+        if "paraformer" in options.models:
+            subprocess.run([options.peer_python, "-m", "benchmarks.with_funasr", folder], check=True)
+        for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
+            size = (options.rows or SIZES[model][0], options.seconds or SIZES[model][1])
+            work = Workload(model, MODEL if model == "wav2vec2" else folder, task, precision, *size)
+            results.append(compare(work, options.repeats, options.peer_python))
             print(_row(results[-1]), flush=True)
             options.json.write_text(json.dumps(results, indent=2) + "\n")
 

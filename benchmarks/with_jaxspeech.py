@@ -1,14 +1,16 @@
-"""Our side: the recogniser's pure function, and the trainer that `jaxspeech train` uses."""
+"""Our side: the model's pure functions, and the trainer that `jaxspeech train` uses."""
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxspeech
-from benchmarks.workload import CLIP_NORM, LEARNING_RATE, MODEL, Side, Workload
+from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
+from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.ops.product import linear
 from jaxspeech.train.config import Config, LoopConfig, OptimizerConfig
@@ -19,18 +21,26 @@ from jaxspeech.zoo import open_model
 def prepare(work: Workload) -> Side:
     described = (f"jax {jax.__version__}", jax.default_backend(), _accelerator_peak_bytes)
     audio = jaxspeech.Padded.from_rows(list(work.audio()))
+    bundle, precision = open_model(work.source), Precision.parse(work.precision)
     if work.task == "forward":
-        recognizer = jaxspeech.load(MODEL, work.precision)
-        forward = jax.jit(recognizer.apply)
-        return Side(*described, lambda: np.asarray(forward(recognizer.parameters, audio).values))
-    bundle = open_model(MODEL)
-    sites = ("dropout", "attention_dropout", "activation_dropout", "projection_dropout", "final_dropout")
-    changes = dict.fromkeys(sites, work.dropout) | {"layer_drop": 0.0, "time_mask_share": 0.0}
-    bundle = replace(bundle, config=replace(bundle.config, **changes))
+        structure = bundle.structure(precision)
+
+        @jax.jit
+        def forward(parameters: Parameters, audio: jaxspeech.Padded) -> jax.Array:
+            model = structure.bind(parameters)
+            if work.model == "wav2vec2":
+                return model(audio).values
+            emissions = model.decode(audio)
+            return emissions.tokens.with_values(emissions.confidences).filled().max(axis=1)
+
+        return Side(*described, lambda: np.asarray(forward(bundle.parameters, audio)))
+    bundle = replace(bundle, config=_for_training(bundle.config, work))
     optimizer = OptimizerConfig(LEARNING_RATE, "constant", warmup_steps=0, clip_norm=CLIP_NORM)
-    config = Config(optimizer=optimizer, train=LoopConfig(freeze=("feature_encoder",)))
+    config = Config(
+        optimizer=optimizer, train=LoopConfig(freeze=("feature_encoder",) * (work.model == "wav2vec2"))
+    )
     trainer = Trainer(
-        bundle.structure(Precision.parse(work.precision)),
+        bundle.structure(precision),
         bundle.parameters,
         config,
         1,
@@ -43,6 +53,19 @@ def prepare(work: Workload) -> Side:
         return np.array([metrics["loss"], metrics["grad_norm"]])
 
     return Side(*described, step)
+
+
+def _for_training(config: Any, work: Workload) -> Any:
+    if work.model == "wav2vec2":
+        sites = ("dropout", "attention_dropout", "activation_dropout", "projection_dropout", "final_dropout")
+        return replace(config, **dict.fromkeys(sites, work.dropout), layer_drop=0.0, time_mask_share=0.0)
+    encoder, decoder = (
+        replace(part, dropout=work.dropout, attention_dropout=work.dropout)
+        for part in (config.encoder, config.decoder)
+    )
+    return replace(
+        config, encoder=encoder, decoder=decoder, sampling_ratio=config.sampling_ratio * (work.dropout > 0)
+    )
 
 
 def _accelerator_peak_bytes() -> int:

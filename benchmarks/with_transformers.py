@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.workload import CLIP_NORM, LEARNING_RATE, MODEL, Side, Workload
+from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
 
 
 def prepare(work: Workload) -> Side:
@@ -16,7 +16,7 @@ def prepare(work: Workload) -> Side:
     sites = ("hidden", "attention", "activation", "feat_proj", "final")
     dropouts = {f"{site}_dropout": work.dropout for site in sites}
     model = transformers.Wav2Vec2ForCTC.from_pretrained(
-        MODEL,
+        work.source,
         layerdrop=0.0,
         mask_time_prob=0.0,
         ctc_loss_reduction="sum",

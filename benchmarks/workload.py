@@ -9,13 +9,21 @@ MODEL = "facebook/wav2vec2-base-960h"
 SAMPLE_RATE = 16000
 LEARNING_RATE = 1e-5
 CLIP_NORM = 1.0
-_LABELS_A_SECOND = 8
+PEERS = {"wav2vec2": "transformers", "paraformer": "funasr"}
+SIZES = {"wav2vec2": (4, 5.0), "paraformer": (16, 6.0)}
+PARAFORMER_TOKENS = 4234
+_LABELS_A_SECOND = {"wav2vec2": 8, "paraformer": 10 / 3}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`task` is `forward` or `train`. Training has dropout at every site, no masking and no LayerDrop."""
+    """`task` is `forward` or `train`. Training has dropout at every site, no masking and no LayerDrop.
 
+    `source` is the Hub id or folder that both sides load.
+    """
+
+    model: str
+    source: str
     task: str
     precision: str
     rows: int
@@ -30,12 +38,28 @@ class Workload:
         return np.asarray((noise - noise.mean(axis=1, keepdims=True)) / noise.std(axis=1, keepdims=True))
 
     def labels(self) -> np.ndarray:
-        return np.random.default_rng(1).integers(
-            4, 32, (self.rows, int(self.seconds * _LABELS_A_SECOND)), np.int32
-        )
+        shape = (self.rows, round(self.seconds * _LABELS_A_SECOND[self.model]))
+        return np.random.default_rng(1).integers(4, 32, shape, np.int32)
 
     def flops(self) -> float:
-        """Of the matrix products. The frozen feature encoder has no backward pass."""
+        """Of the matrix products."""
+        return self._wav2vec2_flops() if self.model == "wav2vec2" else self._paraformer_flops()
+
+    def _paraformer_flops(self) -> float:
+        """Glancing adds a forward pass of the decoder."""
+        frames, tokens, width, feeding = (
+            round(self.seconds / 0.06),
+            self.labels().shape[1] + 1,
+            256,
+            2 * 256 * 1024,
+        )
+        block = 4 * width**2 + feeding + 2 * frames * width
+        encoder = frames * (12 * block + 3 * (560 - width) * width + (3 + 6 * 2) * width**2)
+        decoder = tokens * (6 * (block - 2 * width**2) + feeding + width * PARAFORMER_TOKENS)
+        return 2.0 * self.rows * (3 * encoder + 4 * decoder if self.task == "train" else encoder + decoder)
+
+    def _wav2vec2_flops(self) -> float:
+        """The frozen feature encoder has no backward pass."""
         frames, channels, features = int(self.seconds * SAMPLE_RATE), 1, 0
         for taps, stride in zip((10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2), strict=True):
             frames = (frames - taps) // stride + 1
@@ -47,7 +71,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Side:
-    """`run` returns when the work is done, with the logits, or the loss and gradient norm."""
+    """`run` returns when the work is done, with the logits or confidences, or the loss and gradient norm."""
 
     version: str
     device: str

@@ -2,18 +2,12 @@ import jax
 import pytest
 
 from jaxspeech.testing import CHECKS, Contract
-from jaxspeech.zoo import FAMILIES
-
-EXAMPLES = {
-    f"{name}{index}": (family, config)
-    for name, family in FAMILIES.items()
-    for index, config in enumerate(family.examples)
-}
+from tests.models.examples import EXAMPLES, WITH_VARIANTS
 
 
-@pytest.fixture(scope="module", params=EXAMPLES)
+@pytest.fixture(scope="module", params=WITH_VARIANTS)
 def contract(request):
-    family, config = EXAMPLES[request.param]
+    family, config = request.param
     return Contract(family.model(config, 7, 2))
 
 
@@ -25,5 +19,5 @@ def test_every_family_passes_the_contract(contract, check):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_forms_for_accelerators_follow_the_policy_too(example, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    family, config = EXAMPLES[example]
+    family, config = example
     Contract(family.model(config, 7, 2)).product_dtypes()

@@ -10,13 +10,8 @@ from jaxspeech.core.policy import Precision
 from jaxspeech.data.plan import Bucket
 from jaxspeech.train.config import Config, LoopConfig
 from jaxspeech.train.trainer import Trainer
-from jaxspeech.zoo import FAMILIES
+from tests.models.examples import EXAMPLES
 
-EXAMPLES = {
-    f"{name}{index}": (family, config)
-    for name, family in FAMILIES.items()
-    for index, config in enumerate(family.examples)
-}
 PLATFORMS = {"tpu": ("tpu", "bf16", "fsdp"), "cuda": ("gpu", "f16", "data")}
 
 
@@ -25,8 +20,9 @@ def host_calls(text):
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-@pytest.mark.parametrize(("family", "config"), EXAMPLES.values(), ids=EXAMPLES)
-def test_the_step_lowers_with_no_host_callback(family, config, platform, monkeypatch):
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):
+    family, config = example
     backend, precision, sharding = PLATFORMS[platform]
     structure = Structure(family.model(config, 5, 0), Precision.parse(precision))
     trainer = Trainer(structure, structure.initialize(0), Config(train=LoopConfig(sharding=sharding)), 10)
@@ -38,7 +34,8 @@ def test_the_step_lowers_with_no_host_callback(family, config, platform, monkeyp
     text = exported.mlir_module()
     assert (exported.platforms, exported.nr_devices) == ((platform,), jax.device_count())
     assert not exported.ordered_effects and not exported.unordered_effects and not host_calls(text)
-    assert "stablehlo.convolution" in text  # the accelerator's form, not the CPU's
+    convolves = getattr(getattr(config, "encoder", None), "kind", None) != "transformer"
+    assert ("stablehlo.convolution" in text) == convolves  # the accelerator's form, not the CPU's
 
 
 def test_a_host_callback_would_be_seen():

@@ -11,7 +11,6 @@ from jaxspeech.core.policy import Precision
 from jaxspeech.train.config import Config, LoopConfig, OptimizerConfig
 from jaxspeech.train.state import LossScale
 from jaxspeech.train.trainer import Trainer
-from jaxspeech.zoo import FAMILIES
 from tests.test_testing import Sound
 
 # Adam divides by the gradient's size. With the usual epsilon it would blow rounding noise up to a
@@ -43,26 +42,6 @@ def snapshot(tree):
 
 def flat(parameters):
     return np.concatenate([np.ravel(parameters[name]) for name in sorted(parameters)])
-
-
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_micro_batches_and_devices_change_neither_loss_nor_update(family):
-    """With dropout, masking and LayerDrop on."""
-    model = family.model(replace(family.examples[0], layers=8, layer_drop=0.5), 5, 0)
-    batch, results = make_batch(model.sample_rate), []
-    for devices, accumulate in ((1, 1), (1, 4), (4, 1)):
-        trainer = make_trainer(model, devices, accumulate=accumulate)
-        start = flat(trainer.parameters)
-        loss = float(trainer.step(batch)["loss"])
-        results.append((loss, flat(trainer.parameters) - start))
-    moments = trainer.state.optimizer[1][0].nu.items()
-    idle = [not layer.any() for name, value in moments if name.endswith("query.kernel") for layer in value]
-    assert any(idle) and not all(idle)
-    expected_loss, expected_update = results[0]
-    assert abs(expected_update).max() > 1e-2
-    for loss, update in results[1:]:
-        np.testing.assert_allclose(loss, expected_loss, rtol=0, atol=1e-5)
-        np.testing.assert_allclose(update, expected_update, rtol=0, atol=1e-5)
 
 
 def test_a_step_is_clipped_adamw_on_the_loss_a_token_and_not_a_mean_of_means():

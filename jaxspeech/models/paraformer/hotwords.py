@@ -59,7 +59,7 @@ def draw_hotwords(
     second = _between(draws[2], first + first_size, count - least)
     second_size = _between(draws[3], least, jnp.minimum(most, count - second))
     index = jnp.stack([first, second], axis=1)[..., None] + jnp.arange(most)
-    spans = labels.values[jnp.arange(len(count))[:, None, None], index]
+    spans = labels.values[jnp.arange(len(count))[:, None, None], index.clip(0, labels.values.shape[1] - 1)]
     sizes = jnp.stack([first_size * single, second_size * double], axis=1)
     if others is not None and (other_keys := fold(keys, "distractors")):
         spans = jnp.concatenate([spans, others.reshape(len(others), -1, most)], axis=1)
