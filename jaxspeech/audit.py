@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jmp
+import ml_dtypes
 from flax import nnx
 
 from jaxspeech.core.errors import InputError
@@ -123,7 +124,9 @@ def audit(bundle: Bundle, precision: Precision, audio: Iterable[Source]) -> Audi
     problems = [str(each) for each in results if isinstance(each, InputError) and NOT_FINITE not in str(each)]
     jax.effects_barrier()
     peaks = [
-        Peak(module, layer, kind, value, float(jnp.finfo(precision.policy_at(module).compute_dtype).max))
+        Peak(
+            module, layer, kind, value, float(ml_dtypes.finfo(precision.policy_at(module).compute_dtype).max)
+        )
         for (module, layer, kind), value in recorded.log.peaks.items()
     ]
     return Audit(precision, peaks, problems)

@@ -22,7 +22,9 @@ from jaxspeech.weights.hub import resolve_folder
 from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
-FAMILIES = {module.FAMILY.name: module.FAMILY for module in (conformer, hybrid, paraformer, wav2vec2)}
+FAMILIES = {
+    family.name: family for family in (conformer.FAMILY, hybrid.FAMILY, paraformer.FAMILY, wav2vec2.FAMILY)
+}
 FORMAT_VERSION = 1
 
 

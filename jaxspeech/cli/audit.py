@@ -51,8 +51,9 @@ def _finite(value: float) -> float | None:
 
 def _described(found: "Audit") -> dict[str, Any]:
     def first(*kinds: str) -> dict[str, Any] | None:
-        peak = found.first_overflow(*kinds)
-        return peak and {
+        if (peak := found.first_overflow(*kinds)) is None:
+            return None
+        return {
             "module": peak.module,
             "layer": peak.layer,
             "kind": peak.kind,

@@ -77,16 +77,16 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_atomic(path: Path, content: str | bytes) -> None:
-    content = content.encode() if isinstance(content, str) else content
+def write_atomic(path: Path, *content: str | bytes | memoryview) -> None:
+    parts = [part.encode() if isinstance(part, str) else part for part in content]
     if is_remote(path):  # an object appears whole or not at all
         with remote_errors(path):
-            path.write_bytes(content)
+            path.write_bytes(b"".join(parts))
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

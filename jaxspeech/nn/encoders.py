@@ -1,5 +1,6 @@
 """The encoders that a decoder can be put on: Conformer, Transformer and SANM."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -99,7 +100,7 @@ class SanmEncoder(nnx.Module):
         return self.run(features.with_values(placed), keys, Visible(features.mask))
 
     def place(self, features: Float32[Array, "batch time bin"], frames: Int32[Array, " time"]) -> Array:
-        return features * self.config.width**0.5 + split_sinusoids(frames + 1, features.shape[-1])
+        return features * math.sqrt(self.config.width) + split_sinusoids(frames + 1, features.shape[-1])
 
     def run(self, placed: Padded, keys: Keys | None, visible: Visible) -> Padded:
         frames = self.first(placed.with_values(placed.filled()), fold(keys, "first"), visible)

@@ -18,4 +18,4 @@ def split_sinusoids(positions: ArrayLike, width: int) -> Float32[Array, "... wid
 
 
 def _angles(positions: ArrayLike, exponents: np.ndarray) -> Array:
-    return jnp.asarray(positions, jnp.float32)[..., None] * (10000.0**-exponents).astype(np.float32)
+    return jnp.asarray(positions, jnp.float32)[..., None] * jnp.asarray(10000.0**-exponents, jnp.float32)

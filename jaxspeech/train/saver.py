@@ -15,7 +15,7 @@ from jaxspeech.core.files import make_folder
 from jaxspeech.core.remote import remote_errors
 from jaxspeech.data.plan import Position
 from jaxspeech.train import hosts
-from jaxspeech.train.checkpoints import Damaged, storage_cause
+from jaxspeech.train.checkpoints import Damaged, checksums, storage_cause
 from jaxspeech.train.prepare import Run
 from jaxspeech.train.scores import Scores
 
@@ -38,6 +38,7 @@ class Saver:
             self._arrays(),
         )
         self.steps = list(run.folder.saved_steps)
+        checksums(self._arrays())  # compiled now, so that the first save is as quick as the others
 
     def __enter__(self) -> Self:
         return self

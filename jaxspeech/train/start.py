@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 _MEASURED_UTTERANCES = 1000
 _MEASURED_SECONDS = 8
+_MEASURED_SECONDS_IN_ALL = 2500
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,8 @@ def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padde
     """The start of evenly spaced utterances, all in one shape."""
     width = _MEASURED_SECONDS * sample_rate
     chosen, problems = utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)], []
+    seconds = sum(min(utterance.seconds, _MEASURED_SECONDS) for utterance in chosen)
+    chosen = chosen[:: int(seconds / _MEASURED_SECONDS_IN_ALL) + 1]
     for utterance in chosen:
         try:
             yield Padded.from_rows([read_audio(utterance.audio, sample_rate)[:width]], width)

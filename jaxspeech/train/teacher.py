@@ -63,7 +63,7 @@ class Teacher:
             edges, (starts, ends) = np.cumsum([0, *map(len, row)])[:, None], np.transpose(encoding.offsets)
             share[: len(row), : len(starts)] = np.maximum(edges[:-1], starts) < np.minimum(edges[1:], ends)
         shares /= np.maximum(shares.sum(axis=-1, keepdims=True), 1)
-        return shares @ np.asarray(self._run(self._parameters, ids))
+        return np.asarray(shares @ np.asarray(self._run(self._parameters, ids)))
 
 
 def _read_config(path: Path) -> BertConfig:

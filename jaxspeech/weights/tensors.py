@@ -1,5 +1,6 @@
 """Named arrays to and from files."""
 
+import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, write_atomic
@@ -54,9 +54,16 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
     """As safetensors. The same tensors give the same bytes, in whatever order they come."""
-    # safetensors writes an array's memory as it lies, which would scramble a transposed one.
-    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    write_atomic(path, safetensors.numpy.save(contiguous))
+    # The library would copy the weights twice while it holds the GIL, which stalls a training run.
+    types = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
+    index, parts, offset = {}, [], 0
+    for name, tensor in sorted(tensors.items(), key=lambda pair: (-pair[1].itemsize, pair[0])):
+        span = [offset, offset := offset + tensor.nbytes]
+        index[name] = {"dtype": types[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+        parts.append(tensor.ravel().view(np.uint8).data)
+    header = json.dumps(index).encode()
+    header += b" " * (-len(header) % 8)
+    write_atomic(path, len(header).to_bytes(8, "little"), header, *parts)
 
 
 def read_transformers_tensors(folder: Path) -> dict[str, np.ndarray]:
