@@ -94,7 +94,8 @@ def hotwords(options: argparse.Namespace) -> None:
         written = sum(word.word in rare for transcript in transcripts for word in transcript.words)
         wer = score([row.text for row in utterances], [transcript.text for transcript in transcripts]).wer
         print(
-            f"{len(listed)} hotwords: {found} of {spoken} rare words found, {written - found} false ones, WER {wer:.2f}%"
+            f"{len(listed)} hotwords: {found} of {spoken} rare words found, "
+            f"{written - found} false ones, WER {wer:.2f}%"
         )
 
 
@@ -112,7 +113,8 @@ def streaming(options: argparse.Namespace) -> None:
             steps.append(stream.step_seconds)
         print(f"pieces of {seconds} s: {same} of {len(clips)} texts equal the offline ones")
     print(
-        f"latency: {stream.latency_seconds:.3f} s, then {1000 * statistics.median(steps):.1f} ms to compute a step"
+        f"latency: {stream.latency_seconds:.3f} s, "
+        f"then {1000 * statistics.median(steps):.1f} ms to compute a step"
     )
 
 
