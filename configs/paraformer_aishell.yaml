@@ -2,7 +2,7 @@
 data:
   batch_seconds: 250
   speeds: [0.9, 1.0, 1.1]
-tokenizer: {kind: characters}
+tokenizer: {kind: chinese}
 model:
   family: paraformer
   fbank: {window: hamming}

@@ -1,7 +1,7 @@
 """Runs a model in float32 and finds the matrix products whose numbers a narrower type could not hold."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,14 +13,18 @@ import ml_dtypes
 from flax import nnx
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Stackable
 from jaxspeech.core.policy import FLOAT32, Precision
-from jaxspeech.recognizer import Recognizer, Source
+from jaxspeech.data.audio import probe_seconds
+from jaxspeech.recognizer import Recognizer
+from jaxspeech.text.quoting import quote
 from jaxspeech.transcript import NOT_FINITE
 from jaxspeech.zoo import Bundle
 
 OPERAND, RESULT = "operand", "result"
+_SHORTEST_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -116,12 +120,16 @@ class _Recorded(Precision):
         return _Recording(jnp.float32, jnp.float32, jnp.float32, path, self.log)
 
 
-def audit(bundle: Bundle, precision: Precision, audio: Iterable[Source]) -> Audit:
+def audit(bundle: Bundle, precision: Precision, audio: Iterable[str]) -> Audit:
     bundle.structure(precision)  # refuses an override that matches nothing
     recorded, family = _Recorded(), bundle.family
     watched = replace(family, model=lambda *arguments: recorded.log.watch(family.model(*arguments)))
-    results = Recognizer(replace(bundle, family=watched), recorded).transcribe_each(audio)
-    problems = [str(each) for each in results if isinstance(each, InputError) and NOT_FINITE not in str(each)]
+    problems: list[str] = []
+    results = Recognizer(replace(bundle, family=watched), recorded).transcribe_each(
+        _long_enough(audio, problems)
+    )
+    failures = [str(each) for each in results if isinstance(each, InputError)]
+    problems += [failure for failure in failures if NOT_FINITE not in failure]
     jax.effects_barrier()
     peaks = [
         Peak(
@@ -130,3 +138,16 @@ def audit(bundle: Bundle, precision: Precision, audio: Iterable[Source]) -> Audi
         for (module, layer, kind), value in recorded.log.peaks.items()
     ]
     return Audit(precision, peaks, problems)
+
+
+def _long_enough(paths: Iterable[str], problems: list[str]) -> Iterator[str]:
+    """A clip with no frames would be all padding, and would pass whatever the weights."""
+    for path in paths:
+        try:
+            if probe_seconds(as_path(path)) < _SHORTEST_SECONDS:
+                raise InputError(
+                    f"audio {quote(path)} is too short to audit; give at least {_SHORTEST_SECONDS} s"
+                )
+            yield path
+        except InputError as error:
+            problems.append(str(error))

@@ -161,7 +161,7 @@ def load(
     *,
     search: str | None = None,
     beam: int | None = None,
-    hotwords: Iterable[str] = (),
+    hotwords: Iterable[str] | None = None,
 ) -> Recognizer:
     """`name` is a zoo name, a Hugging Face Hub id, a model folder or a run folder."""
     parsed, bundle = Precision.parse(precision), open_model(os.fspath(name))

@@ -18,7 +18,9 @@ _log = logging.getLogger(__name__)
 WIDEST_BEAM = 256
 
 
-def choose_search(bundle: Bundle, method: str | None, beam: int | None, hotwords: Iterable[str]) -> Search:
+def choose_search(
+    bundle: Bundle, method: str | None, beam: int | None, hotwords: Iterable[str] | None
+) -> Search:
     model = bundle.structure().model
     if method is not None and method not in model.search_methods:
         raise InputError(
@@ -28,9 +30,9 @@ def choose_search(bundle: Bundle, method: str | None, beam: int | None, hotwords
         raise InputError(f"beam {beam!r} is not a number from 1 to {WIDEST_BEAM}")
     if beam is not None and (method == "greedy" or model.search_methods == ("greedy",)):
         raise InputError("greedy search has no beam")
-    if isinstance(hotwords, str):
+    if isinstance(hotwords, str) or not isinstance(hotwords, Iterable | None):
         raise InputError("hotwords takes a list; write hotwords=[text]")
-    if (wanted := [word for word in hotwords if word.strip()]) and not model.takes_hotwords:
+    if (wanted := [word for word in hotwords or () if word.strip()]) and not model.takes_hotwords:
         raise InputError(
             "this model takes no hotwords; they need a Paraformer trained with model.hotwords.enabled"
         )

@@ -52,13 +52,21 @@ class Stream:
         self._received = self._steps = 0
         self._emitted: list[Emissions] = []
         self._transcript, self._finished = Transcript("", ()), False
-        self.latency_seconds = (self._streamer.span - self._streamer.lead) / model.sample_rate
-        self.step_seconds = 0.0
+        self._held_back = self.step_seconds = 0.0
+
+    @property
+    def latency_seconds(self) -> float:
+        """With the most that resampling has held back so far."""
+        return (self._streamer.span - self._streamer.lead + self._held_back) / self._model.sample_rate
 
     def feed(self, samples: np.ndarray | Array) -> Transcript:
         """Takes the next mono piece, of any length, and gives all the text so far, whose end may grow."""
         self._check_open()
-        if (piece := np.asarray(samples)).ndim != 1:
+        try:
+            piece = np.asarray(samples)
+        except ValueError as error:
+            raise InputError("a stream takes arrays of samples") from error
+        if piece.ndim != 1:
             raise InputError(f"a stream takes mono pieces with one axis, not the shape {piece.shape}")
         if piece.size:
             self._receive(as_waveform(piece, self._sample_rate, self._sample_rate), last=False)
@@ -82,7 +90,9 @@ class Stream:
             raise InputError("this stream has ended; start another with recognizer.stream(sample_rate)")
 
     def _receive(self, piece: np.ndarray, last: bool) -> None:
-        piece = self._resampler.resample_chunk(piece, last) if self._resampler else piece
+        if self._resampler:
+            piece = self._resampler.resample_chunk(piece, last)
+            self._held_back = max(self._held_back, self._resampler.delay())
         self._samples, self._received = np.concatenate([self._samples, piece]), self._received + len(piece)
 
     def _step(self) -> None:

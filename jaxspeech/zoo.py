@@ -22,8 +22,9 @@ from jaxspeech.weights.hub import resolve_folder
 from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
+# Folders are offered in this order, so a stray config.yaml beside a transformers model is never read.
 FAMILIES = {
-    family.name: family for family in (conformer.FAMILY, hybrid.FAMILY, paraformer.FAMILY, wav2vec2.FAMILY)
+    family.name: family for family in (conformer.FAMILY, wav2vec2.FAMILY, hybrid.FAMILY, paraformer.FAMILY)
 }
 FORMAT_VERSION = 1
 
@@ -91,7 +92,8 @@ def read_model(name: str) -> tuple[Family, Imported]:
     for family in FAMILIES.values():
         if imported := family.import_folder(folder):
             return family, imported
-    kind = description.get("model_type") or FunasrFolder(folder).model
+    if not (kind := description.get("model_type")) and (named := FunasrFolder(folder).model):
+        raise InputError(f"{name}: holds FunASR's {named!r} class; docs/funasr.md lists those that load")
     found = f"holds a {kind!r} model" if kind else "has no config.json or config.yaml of a known model"
     raise InputError(f"{name}: {found}; the families are {', '.join(FAMILIES)}")
 

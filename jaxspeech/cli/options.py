@@ -29,7 +29,7 @@ def add_search_options(parser: ArgumentParser) -> None:
 
 def read_hotwords(text: str) -> list[str]:
     """Commas, where there are any, allow hotwords of several words."""
-    if text.lower().endswith(".txt") or "/" in text or os.path.isfile(text):  # noqa: PTH113 (Path raises for a long text)
+    if text.lower().endswith(".txt") or os.path.isfile(text):  # noqa: PTH113 (Path raises for a long text)
         return read_text(user_path(text)).split("\n")
     entries = re.split("[,\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", text)
     return entries if len(entries) > 1 else text.split()

@@ -24,7 +24,7 @@ class Family:
     """`model` takes a config, the vocabulary's size and the blank. The contract tests run on `examples`.
 
     `adjustable` has patterns for the settings that may change under trained weights, and
-    `optional_parts` names the parts that may be added to them. `for_new_vocabulary` takes from a config
+    `optional_parts` names the parts that may be added or removed. `for_new_vocabulary` takes from a config
     what belongs to its old vocabulary.
     """
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.scripts import UNSPACED, join_words, split_words
-from jaxspeech.text.vocabulary import Tokenizer, WordSpan
+from jaxspeech.text.vocabulary import BLANK_TOKEN, Tokenizer, WordSpan
 
 DICTIONARY_FILE = "seg_dict"
 _RESERVED = ("<s>", "</s>", "<unk>", "<OOV>")
@@ -29,6 +30,13 @@ class PieceTokenizer(Tokenizer):
 
     dictionary: str = field(default="", repr=False)
 
+    @classmethod
+    def build(cls, texts: Iterable[str], normalizer: Normalizer) -> Self:
+        """A token for each character, and none for the space."""
+        if not (alphabet := normalizer.alphabet(texts)):
+            raise InputError("cannot build a vocabulary: every transcript is empty")
+        return cls((BLANK_TOKEN, *sorted(alphabet)), 0, normalizer)
+
     def save(self, folder: Path) -> None:
         make_folder(folder)
         write_atomic(folder / DICTIONARY_FILE, self.dictionary)
@@ -38,14 +46,15 @@ class PieceTokenizer(Tokenizer):
         return []
 
     def words(self, ids: Iterable[int]) -> list[WordSpan]:
-        """Single letters in a row make one word in capitals, and single digits one number."""
+        """Single letters and digits in a row make one word, in which letters in a row are capitals."""
         fused = []
-        for kind, run in itertools.groupby(super().words(ids), lambda span: _fuses(span.word)):
+        for single, run in itertools.groupby(super().words(ids), lambda span: _is_single(span.word)):
             spans = list(run)
-            if kind and len(spans) > 1:
-                spans = [
-                    WordSpan("".join(span.word for span in spans).upper(), spans[0].first, spans[-1].last)
-                ]
+            if single:
+                word = re.sub(
+                    "[a-zA-Z]{2,}", lambda letters: letters[0].upper(), "".join(span.word for span in spans)
+                )
+                spans = [WordSpan(word, spans[0].first, spans[-1].last)]
             fused += spans
         return fused
 
@@ -53,10 +62,10 @@ class PieceTokenizer(Tokenizer):
         return join_words(words)
 
     def scored_form(self, text: str) -> str:
-        runs = itertools.groupby(split_words(self.normalizer(text)), _fuses)
-        words = (word for kind, run in runs for word in (["".join(run)] if kind else run))
-        text = join_words(words)
-        return text.upper() if self.normalizer.case == "upper" else text.lower()
+        """Without case, and with one spacing for spelt letters and for digits."""
+        parts = split_words(re.sub("([0-9])", r" \1 ", self.normalizer(text).lower()))
+        runs = itertools.groupby(parts, lambda part: (_is_single(part), part.isdigit()))
+        return join_words(word for (single, _), run in runs for word in (["".join(run)] if single else run))
 
     def spelling(self, token_id: int) -> str:
         token = self.tokens[token_id]
@@ -99,7 +108,5 @@ def funasr_tokenizer(tokens: tuple[str, ...], blank: int, dictionary: str) -> To
     return PieceTokenizer(tokens, blank, Normalizer(case="lower" if dictionary else "keep"), dictionary)
 
 
-def _fuses(word: str) -> str | None:
-    if len(word) == 1 and word.isascii() and word.isalnum():
-        return "digit" if word.isdigit() else "letter"
-    return None
+def _is_single(word: str) -> bool:
+    return len(word) == 1 and word.isascii() and word.isalnum()

@@ -65,7 +65,7 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class TokenizerConfig:
-    kind: Literal["auto", "characters", "sentencepiece"] = "auto"
+    kind: Literal["auto", "characters", "sentencepiece", "chinese"] = "auto"
     size: Positive = 256
     algorithm: Literal["unigram", "bpe"] = "unigram"
     form: Literal["auto", Form] = "auto"

@@ -17,6 +17,7 @@ from jaxspeech.data.audio import AudioError, read_audio
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.text.normalizer import Normalizer, only_case
+from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Config, TokenizerConfig
@@ -90,7 +91,7 @@ def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]
     normalizer = replace(Normalizer(case=only_case(texts)), **chosen)
     if config.kind == "sentencepiece":
         return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
-    return CharacterTokenizer.build(texts, normalizer)
+    return (PieceTokenizer if config.kind == "chinese" else CharacterTokenizer).build(texts, normalizer)
 
 
 def first_parameters(
@@ -101,7 +102,7 @@ def first_parameters(
     config: Config,
 ) -> Parameters:
     if start.pretrained:
-        added = _added_parts(structure, start.family, start.pretrained)
+        added = _change_parts(structure, start.family, start.pretrained.parameters)
         return inherited_parameters(structure, start.pretrained, tokenizer, config, added)
     parameters = structure.initialize(config.seed)
     if not hosts.is_main():  # it shares what it measures
@@ -146,9 +147,16 @@ def inherited_parameters(
     return parameters
 
 
-def _added_parts(structure: Structure[Model], family: Family, pretrained: Imported) -> list[str]:
-    new = set(map(_part, structure.shapes)).difference(map(_part, pretrained.parameters))
-    return [part for part in family.optional_parts if part in new]
+def _change_parts(structure: Structure[Model], family: Family, parameters: Parameters) -> list[str]:
+    """Removes the parameters of optional parts that were switched off, and lists those switched on."""
+    before, now = (
+        set(map(_part, names)).intersection(family.optional_parts) for names in (parameters, structure.shapes)
+    )
+    if removed := before - now:
+        _log.info("switched off, and so left out: %s", ", ".join(sorted(removed)))
+    for name in [name for name in parameters if _part(name) in removed]:
+        del parameters[name]
+    return sorted(now - before)
 
 
 def _part(name: str) -> str:

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import huggingface_hub
+import jax
 from huggingface_hub import errors
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import user_path
+from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
@@ -47,11 +48,19 @@ def resolve_folder(name: str) -> Path:
 def _fetch(name: str) -> Path:
     for markers, patterns in _WEIGHT_KINDS:
         folder = _snapshot(name, [*_SMALL_FILES, *patterns])
+        if "model.pt" in markers and (listed := _listed_files(folder / "configuration.json")):
+            return _snapshot(name, [*_SMALL_FILES, *patterns, *listed])
         if any((folder / marker).exists() for marker in markers):
             return folder
     raise InputError(
         f"model {name!r} has no model.safetensors, pytorch_model.bin or model.pt on the Hub or in its cache"
     )
+
+
+def _listed_files(index: Path) -> list[str]:
+    """FunASR's index may give its files other names."""
+    listed = read_json(index).get("file_path_metas") if index.is_file() else None
+    return [name for name in jax.tree.leaves(listed) if isinstance(name, str)]
 
 
 def _snapshot(name: str, patterns: list[str]) -> Path:

@@ -1,7 +1,7 @@
 import json
 import math
 import os
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -49,7 +49,8 @@ def test_a_training_checkpoint_under_other_file_names_is_the_same_model(state, t
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "SeacoParaformer"}, "holds a 'SeacoParaformer' model"),
+        ({"model": "SeacoParaformer"}, "holds FunASR's 'SeacoParaformer' class"),
+        ({"model_conf": {"eos": 99}}, "config.yaml: sos and eos must be among the 15 tokens"),
         ({"encoder": "EBranchformerEncoder"}, "config.yaml: encoder is 'EBranchformerEncoder', and only"),
         ({"encoder_conf": {"normalize_before": False}}, "encoder_conf.normalize_before is False"),
         ({"decoder_conf": {"lora_list": ["q"]}}, "decoder_conf.lora_list is not supported"),
@@ -77,6 +78,34 @@ def test_a_damaged_file_is_named(state, tmp_path, name, content, message):
     (save(tmp_path, PARAFORMER, state) / name).write_text(content)
     with pytest.raises(InputError, match=message):
         open_model(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "key"),
+    [("am.mvn", "frontend_conf", "cmvn_file"), ("seg_dict", "tokenizer_conf", "seg_dict_file")],
+)
+def test_a_missing_file_that_the_config_names_is_refused(state, tmp_path, name, section, key):
+    (save(tmp_path, changed(PARAFORMER, **{section: {key: f"/elsewhere/{name}"}}), state) / name).unlink()
+    with pytest.raises(InputError, match=f"{name}: is missing"):
+        open_model(str(tmp_path))
+
+
+@pytest.mark.parametrize(("widths", "widest"), [([0, 12], 11), ([0, 1], 0)])
+def test_augmentation_and_a_causal_shift_carry_over(state, tmp_path, caplog, widths, widest):
+    masks = {
+        "freq_mask_width_range": [0, 30],
+        "num_freq_mask": 1,
+        "time_mask_width_range": widths,
+        "num_time_mask": 1,
+    }
+    config = changed(
+        PARAFORMER, specaug="SpecAugLFR", specaug_conf=(masks,), decoder_conf={"sanm_shift": None}
+    )
+    del config["decoder_conf"]["sanm_shfit"]
+    (save(tmp_path, config, state) / "am.mvn").unlink()
+    found = open_model(str(tmp_path)).config
+    assert (astuple(found.spec_augment), found.decoder.shift) == ((1, 29, 1, widest, 1.0), 2)
+    assert "has no am.mvn" in caplog.text
 
 
 def test_code_in_the_weights_is_not_run(tmp_path):

@@ -1,7 +1,8 @@
 import pytest
 
 from jaxspeech import InputError
-from jaxspeech.text.pieces import funasr_tokenizer
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.pieces import PieceTokenizer, funasr_tokenizer
 from jaxspeech.text.scoring import score
 from jaxspeech.text.tokenizer import load_tokenizer
 from tests.funasr_oracle.folders import SEG_DICT, TOKENS
@@ -32,6 +33,15 @@ def test_unknown_text_is_refused():
 def test_spelt_letters_score_as_the_word_that_they_are_written_as():
     assert (written := TOKENIZER.decode(TOKENIZER.encode("the u s a"))) == "the USA"
     assert TOKENIZER.scored_form(written) == TOKENIZER.scored_form("The U S A")
+
+
+@pytest.mark.parametrize(
+    ("text", "written"), [("我用5g网络", "我用5g网络"), ("我 买 mp3", "我买MP3"), ("4s店 12 个", "4s店12个")]
+)
+def test_a_new_vocabulary_has_no_spaces_and_its_own_targets_score_as_right(text, written):
+    tokenizer = PieceTokenizer.build([text], Normalizer())
+    assert len(ids := tokenizer.encode(text)) == len(written) and tokenizer.decode(ids) == written
+    assert tokenizer.scored_form(written) == tokenizer.scored_form(text)
 
 
 def test_each_chinese_character_is_a_word_and_spaces_beside_it_do_not_count():

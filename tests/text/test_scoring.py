@@ -7,7 +7,7 @@ from jaxspeech.text.scoring import Score, score
 
 def test_rates_equal_jiwer_s():
     random = np.random.default_rng(0)
-    words = ["a", "an", "the", "then", "語音", "é"]
+    words = ["a", "an", "the", "then", "речь", "é"]
     texts = [" ".join(random.choice(words, random.integers(0, 9))) for _ in range(200)]
     references, hypotheses = texts[:100], texts[100:]
     assert "" in references and "" in hypotheses

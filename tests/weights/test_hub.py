@@ -12,6 +12,7 @@ from jaxspeech.weights.hub import resolve_folder
 SMALL = ["config.json", "sentencepiece.model"]
 UNWANTED = ["tf_model.h5", "training_args.bin", "language_model/attrs.json"]
 SHARDS = ["pytorch_model.bin.index.json", "pytorch_model-00001-of-00001.bin"]
+FUNASR = ["model.pt", "config.yaml", "tokens.json", "am.mvn", "seg_dict"]
 
 
 @pytest.fixture
@@ -39,11 +40,22 @@ def serve(client, files):
         (["model.safetensors", "pytorch_model.bin"], ["model.safetensors"]),
         (["pytorch_model.bin"], ["pytorch_model.bin"]),
         (SHARDS, SHARDS),
+        (FUNASR, FUNASR),
     ],
 )
 def test_only_small_files_and_one_kind_of_weights_are_fetched(client, offered, fetched):
     serve(client, SMALL + UNWANTED + offered)
     assert {path.name for path in resolve_folder("owner/model").iterdir()} == {*SMALL, *fetched}
+
+
+def test_files_that_a_funasr_index_names_are_fetched(client):
+    Path("snapshot").mkdir()
+    Path("snapshot/configuration.json").write_text('{"file_path_metas": {"init_param": "best.pb"}}')
+    serve(client, ["best.pb", "other.pb"])
+    assert {path.name for path in resolve_folder("owner/model").iterdir()} == {
+        "configuration.json",
+        "best.pb",
+    }
 
 
 def test_a_repository_without_weights_is_refused(client):

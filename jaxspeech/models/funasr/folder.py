@@ -1,6 +1,7 @@
 """The files of a FunASR folder."""
 
 import json
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,8 @@ from jaxspeech.models.funasr.section import Section
 from jaxspeech.text.pieces import funasr_tokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.weights.tensors import read_tensors
+
+_log = logging.getLogger(__name__)
 
 _Config = TypeVar("_Config")
 _NESTINGS = ("state_dict.", "model_state_dict.", "model.")
@@ -56,6 +59,8 @@ class FunasrFolder:
 
     def imported(self, config: EncoderDecoderConfig, convert: Callable[[Tensors], Tree]) -> Imported:
         tokenizer, statistics = self._tokenizer(), self._statistics(config.fbank.bins * config.lfr.frames)
+        if max(config.start_token or 0, config.end_token or 0) >= len(tokenizer):
+            raise InputError(f"{self._config_path}: sos and eos must be among the {len(tokenizer)} tokens")
         path = self._file("model.pt", "init_param")
         stored = _state_dict(read_tensors(path))
         try:
@@ -83,10 +88,12 @@ class FunasrFolder:
         return self._path / name
 
     def _tokenizer(self) -> Tokenizer:
-        self.section("tokenizer", "CharTokenizer")
+        section = self.section("tokenizer", "CharTokenizer")
         usual = "tokens.json" if (self._path / "tokens.json").is_file() else "tokens.txt"
         path = self._file(usual, "tokenizer_conf", "token_list")
         words = self._file("seg_dict", "tokenizer_conf", "seg_dict_file")
+        if not words.is_file() and (section.take("seg_dict_file", None) or section.take("seg_dict", None)):
+            raise InputError(f"{words}: is missing, but the model was trained with its pieces")
         text, dictionary = read_text(path), read_text(words) if words.is_file() else ""
         try:
             tokens = (
@@ -109,6 +116,7 @@ class FunasrFolder:
             return {"mean": -shift, "deviation": 1 / scale}
         if self.section("frontend").take("cmvn_file", None):
             raise InputError(f"{path}: is missing, but the model was trained with its statistics")
+        _log.warning("%s has no am.mvn, so the features are not normalised", self._path)
         return {"mean": np.zeros(width, np.float32), "deviation": np.ones(width, np.float32)}
 
 

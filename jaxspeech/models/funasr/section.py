@@ -13,6 +13,9 @@ class Section:
             raise InputError(f"{where} is not a section of keys")
         self.kind, self._where, self._unread = kind, where, dict(arguments or {})
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._unread
+
     def take(self, key: str, default: Any) -> Any:
         value = self._unread.pop(key, default)
         if isinstance(default, int | float) and not isinstance(default, bool):

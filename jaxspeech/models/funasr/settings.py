@@ -56,8 +56,9 @@ def transformer_decoder(section: Section, *harmless: str) -> Settings:
 
 
 def memory_shift(section: Section) -> Any:
-    """FunASR's older configs misspell the key."""
-    return section.take("sanm_shift", None) or section.take("sanm_shfit", False)
+    """FunASR misspells the key, and some configs do not. None means causal."""
+    key = "sanm_shift" if "sanm_shift" in section else "sanm_shfit"
+    return section.take(key, None) if key in section else 0
 
 
 def _blocks(section: Section) -> Settings:
@@ -78,7 +79,7 @@ def _encoder(section: Section) -> Settings:
     settings["attention_dropout"] = section.take("attention_dropout_rate", 0.0)
     if kind == "sanm":
         section.require(selfattention_layer_type="sanm")
-        settings |= {"taps": section.take("kernel_size", 11), "shift": memory_shift(section) or 0}
+        settings |= {"taps": section.take("kernel_size", 11), "shift": memory_shift(section)}
     elif kind == "conformer":
         section.choose("macaron_style", False, True)
         section.choose("pos_enc_layer_type", "rel_pos", "rel_pos", "legacy_rel_pos")
@@ -97,9 +98,9 @@ def _encoder(section: Section) -> Settings:
 def _spec_augment(section: Section) -> Settings:
     def widest(key: str, default: object) -> Any:
         """A width is drawn from below the top of its range."""
-        limits = section.take(key, default)
+        limits = default if (given := section.take(key, None)) is None else given
         top = limits[-1] if isinstance(limits, list) and limits else limits
-        return max(top - 1, 0) if isinstance(top, int) else top
+        return max(top - 1, 0) if isinstance(top, int) and "ratio" not in key else top
 
     def masks(axis: str) -> Any:
         return (
@@ -112,6 +113,6 @@ def _spec_augment(section: Section) -> Settings:
         "frequency_masks": masks("freq"),
         "frequency_width": widest("freq_mask_width_range", [20]),
         "time_masks": masks("time"),
-        "time_width": widest("time_mask_width_range", None) or 10**6,
-        "time_share": widest("time_mask_width_ratio_range", None) or 1.0,
+        "time_width": widest("time_mask_width_range", [10**6]),
+        "time_share": widest("time_mask_width_ratio_range", [1.0]),
     }

@@ -80,8 +80,9 @@ class Hybrid(EncoderDecoder):
     def search(self, audio: Padded, search: Search) -> Emissions:
         frames, logits = self.encode(audio, None)
         method = search.method or self.config.search.method
-        if method == "greedy":
+        if method == "greedy" and not search.beam:
             return greedy_ctc(logits, self.blank)
+        method = "beam" if method == "greedy" else method
         found = self.hypotheses(frames, logits, method, search.beam or self.config.search.beam)
         emissions = aligned(logits, found.best(), self.blank)
         return replace(emissions, finite=emissions.finite & (found.scores.max(axis=1) > LOG_ZERO / 2))

@@ -41,7 +41,7 @@ def _decoder(section: Section) -> Settings:
         "layers": attending,
         "layers_without_attention": max(found["layers"] - attending, 0),
         "taps": taps,
-        "shift": taps // 2 if shift is None else shift or 0,
+        "shift": taps // 2 if shift is None else shift,
     }
 
 

@@ -97,6 +97,13 @@ def test_the_audit_offers_no_cure_for_broken_weights(audited):
     )
 
 
+def test_a_clip_with_no_frames_earns_no_all_clear(tmp_path):
+    enlarged(50_000, 1).save(tmp_path / "model")
+    soundfile.write(tmp_path / "a.wav", np.zeros(100), 16000)
+    result = run("audit", tmp_path / "a.wav", "--model", tmp_path / "model")
+    assert (result.status, result.out) == (1, "") and "too short to audit" in result.err
+
+
 def test_nan_zero_and_huge_alphas_change_no_shape():
     bundle, batch = enlarged(1, 1), make_batch(16000)
     structure = bundle.structure()

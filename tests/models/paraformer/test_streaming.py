@@ -64,6 +64,7 @@ def test_another_rate_and_streams_side_by_side(recognizer, clip):
         stream.feed(samples[start : start + 300])
     for stream, expected in zip(streams, recognizer.transcribe(narrow, 8000), strict=True):
         assert_same(stream.finish(), expected)
+        assert stream.latency_seconds > recognizer.stream(16000).latency_seconds
 
 
 def test_the_first_step_runs_when_the_stated_latency_has_passed(recognizer, clip):
