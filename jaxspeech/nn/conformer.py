@@ -24,6 +24,9 @@ class Subsampling(nnx.Module):
         self.first = Linear(9, channels)
         self.second = Linear(9 * channels, channels)
         self.project = Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
+        # With zero biases, frames that SpecAugment hides would be exactly zero. A norm multiplies their
+        # gradient by one over the root of its epsilon, which float16 cannot hold at any loss scale.
+        self.project.bias = parameter(width, deviation=0.02)
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return window_counts(window_counts(lengths, 3, 2), 3, 2)
