@@ -18,13 +18,6 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kills", type=int, default=2, help="how often tests/train/test_kills.py kills each run"
     )
-    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture

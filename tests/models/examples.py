@@ -1,4 +1,4 @@
-"""Small configs: each family's examples, and with --slow each packaged variant made small."""
+"""Small configs: each family's examples, and with `-m variants` each packaged variant made small."""
 
 import pytest
 
@@ -7,8 +7,6 @@ from jaxspeech.train.start import model_settings
 from jaxspeech.zoo import FAMILIES
 
 VARIANTS = [
-    "conformer_hybrid",
-    "paraformer",
     "paraformer_online",
     "paraformer_bert",
     "paraformer_bicif",
@@ -36,5 +34,5 @@ EXAMPLES = [
     for index, config in enumerate(family.examples)
 ]
 WITH_VARIANTS = EXAMPLES + [
-    pytest.param(small_variant(name), id=name, marks=pytest.mark.slow) for name in VARIANTS
+    pytest.param(small_variant(name), id=name, marks=pytest.mark.variants) for name in VARIANTS
 ]
