@@ -110,6 +110,7 @@ def test_bad_and_short_rows_are_named_once_and_counted_while_the_rest_trains(tra
     assert all(0 < line["frames_kept"] < 1 and not line["skipped"] for line in short)
 
 
+@pytest.mark.long
 def test_the_same_command_resumes_to_identical_weights(trained, tmp_path):
     copy = shutil.copytree(trained.folder, tmp_path / "run")
     shutil.rmtree(copy / "checkpoints/150")
@@ -145,6 +146,7 @@ def test_finished_work_is_neither_overwritten_nor_cut_short(trained, tmp_path):
     assert "no checkpoint to resume from" in run(*trained.command, f"output={copy}").err
 
 
+@pytest.mark.slow
 def test_wav2vec2_fine_tunes_on_synthetic_digits_and_resumes_without_its_init(tmp_path):
     family = FAMILIES["wav2vec2"]
     empty = Bundle(family, family.examples[0], CharacterTokenizer.build(["ONE"], Normalizer()), {})
@@ -163,7 +165,7 @@ def test_wav2vec2_fine_tunes_on_synthetic_digits_and_resumes_without_its_init(tm
     assert "feature_encoder" not in changed
 
 
-@pytest.mark.parametrize("precision", ["bf16", "f16"])
+@pytest.mark.parametrize("precision", [pytest.param("bf16", marks=pytest.mark.long), "f16"])
 def test_half_precision_learns_like_float32(trained, tmp_path, precision):
     result = run(*trained.command, f"precision={precision}", "data.buckets=1", f"output={tmp_path / 'run'}")
     assert result.status == 0, result.err

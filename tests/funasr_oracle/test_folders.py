@@ -122,7 +122,7 @@ def test_code_in_the_weights_is_not_run(tmp_path):
     "more",
     [
         [],
-        pytest.param(["tokenizer.kind=characters", "model.timestamps.enabled=true"], marks=pytest.mark.slow),
+        pytest.param(["tokenizer.kind=characters", "model.timestamps.enabled=true"], marks=pytest.mark.long),
     ],
 )
 def test_a_folder_is_fine_tuned_with_a_part_that_it_lacks(state, tmp_path, more):
@@ -174,7 +174,7 @@ def test_bicif_times_are_funasrs():
         np.testing.assert_allclose(20 * np.stack([starts[0, :5], ends[0, :5]], axis=1), expected, atol=1.01)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_folder_of_paraformer_larges_size_loads_and_transcribes(speech, tmp_path):
     tokens = [*TOKENS[:3], *(chr(0x4E00 + index) for index in range(8401))]
     save(tmp_path, LARGE, build(LARGE, tokens, noise=0).state_dict(), tokens)

@@ -1,4 +1,4 @@
-"""Small configs: each family's examples, and with `-m variants` each packaged variant made small."""
+"""Small configs: each family's examples, and each packaged variant made small."""
 
 import pytest
 
@@ -28,11 +28,15 @@ def small_variant(name):
     )
 
 
-EXAMPLES = [
-    pytest.param((family, config), id=f"{name}{index}")
+EXAMPLES = {
+    f"{name}{index}": (family, config)
     for name, family in FAMILIES.items()
     for index, config in enumerate(family.examples)
-]
-WITH_VARIANTS = EXAMPLES + [
-    pytest.param(small_variant(name), id=name, marks=pytest.mark.variants) for name in VARIANTS
-]
+}
+
+
+def with_variants(slow, long):
+    """Every example and variant as a pytest parameter. The variants, and the examples named, are marked."""
+    marks = dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys([*long, *VARIANTS], pytest.mark.long)
+    cases = EXAMPLES | {name: small_variant(name) for name in VARIANTS}
+    return [pytest.param(case, id=name, marks=marks.get(name, ())) for name, case in cases.items()]

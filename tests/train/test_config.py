@@ -79,8 +79,9 @@ def test_a_familys_own_keys_are_checked_too():
 
 def test_the_packaged_configs_parse():
     configs = {name: read_config(name).config() for name in packaged_configs()}
-    assert set(configs) == {"demo", "conformer_ctc", "wav2vec2_finetune"}
-    assert find_start(configs["conformer_ctc"]).family.name == "conformer"
+    assert set(configs) >= {"demo", "conformer_ctc", "wav2vec2_finetune", "conformer_hybrid", "paraformer"}
+    families = {find_start(config).family.name for config in configs.values() if not config.init}
+    assert families == {"conformer", "hybrid", "paraformer"}
 
 
 @pytest.mark.parametrize(

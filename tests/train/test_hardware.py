@@ -14,6 +14,8 @@ from jaxspeech.train.config_file import read_config
 from jaxspeech.train.prepare import prepared
 from tests.train.runs import SMALL_CONFORMER, column, finish, metrics, start, start_pair
 
+pytestmark = pytest.mark.slow
+
 TOLERANCE = 1e-4
 FSDP = ["train.sharding=fsdp", "train.rematerialize=true"]
 

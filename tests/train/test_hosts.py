@@ -16,6 +16,8 @@ from tests.train.runs import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def errors(result):
     assert "Traceback" not in result.err

@@ -1,4 +1,4 @@
-"""SIGKILL at random moments. `--kills 20` is the long form."""
+"""SIGKILL at random moments. `-m "" --kills 20` is the long form."""
 
 import time
 
@@ -14,7 +14,9 @@ def saving(folder):
     return any(folder.glob("checkpoints/*-tmp*")) or any(folder.glob(".model.*"))
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize(
+    "precision", [pytest.param("f32", marks=pytest.mark.long), pytest.param("f16", marks=pytest.mark.slow)]
+)
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(an4_sample, tmp_path, request, precision):
     kills, generator = request.config.getoption("kills"), np.random.default_rng(list(precision.encode()))
     steps, killed, unbroken = STEPS_A_KILL * (kills + 1), tmp_path / "killed", tmp_path / "unbroken"

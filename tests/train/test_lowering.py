@@ -20,7 +20,7 @@ def host_calls(text):
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):
     family, config = example
     backend, precision, sharding = PLATFORMS[platform]

@@ -48,6 +48,7 @@ def compiled(rematerialize=False, **loop):
     return trainer.compiled(Bucket(16, 4 * model.sample_rate, 4), 1)
 
 
+@pytest.mark.long
 def test_fsdp_splits_the_state_and_not_the_work_and_rematerialising_shrinks_the_workspace():
     plain, sharded, lean = compiled(), compiled(sharding="fsdp"), compiled(rematerialize=True)
     assert (

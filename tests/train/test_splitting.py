@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.models.examples import WITH_VARIANTS
+from tests.models.examples import with_variants
 from tests.train.test_trainer import flat, make_batch, make_trainer
 
 
@@ -26,7 +26,9 @@ def with_extras(batch, needs):
     )
 
 
-@pytest.mark.parametrize("example", WITH_VARIANTS)
+@pytest.mark.parametrize(
+    "example", with_variants(slow=["hybrid0", "paraformer0"], long=["wav2vec21", "hybrid1", "paraformer1"])
+)
 def test_micro_batches_and_devices_change_neither_loss_nor_update(example):
     family, config = example
     model = family.model(with_layer_drop(config), 5, 0)
