@@ -10,10 +10,9 @@ model:
   cmvn: utterance
   spec_augment: {frequency_masks: 2, frequency_width: 8, time_masks: 4, time_width: 12, time_share: 0.05}
   encoder: {subsampling_channels: 32, width: 96, layers: 4, hidden: 256, attention_dropout: 0.1}
-  predictor: {predicts_end: false}
   decoder: {layers: 2, hidden: 256, taps: 3, attention_dropout: 0.1}
   ctc_weight: 0.1
   sampling_ratio: 0.2
-  timestamps: {enabled: true}
+  timestamps: {enabled: true, level: 0.3, lead: 8, longest: 75}  # placed on joined digits
 optimizer: {learning_rate: 2e-3, weight_decay: 0.1}
 train: {epochs: 60, log_every: 500, validate_every: 2000, save_every: 2000}
