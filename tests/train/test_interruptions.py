@@ -175,3 +175,10 @@ def test_statistics_are_not_measured_on_audio_that_is_absent(tmp_path):
     result = run("train", *SMALL_CONFORMER, *settings)
     assert result.status == 1 and "statistics are measured cannot be read" in result.err
     assert not (tmp_path / "run/checkpoints").exists()
+
+
+def test_a_run_whose_gradient_stays_infinite_stops_and_points_to_the_audit(toy, tmp_path):
+    settings = ["optimizer.learning_rate=1e30", "train.save_every=1", "precision=f16"]
+    result = run(*toy, *settings, "train.steps=40", "train.max_skipped=20")
+    assert result.status == 1
+    assert result.err.endswith(f"jaxspeech audit AUDIO --model {tmp_path / 'run'} --precision f16\n")

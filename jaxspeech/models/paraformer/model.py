@@ -37,6 +37,8 @@ from jaxspeech.ops.windows import resized
 _TICK_SECONDS = 0.001
 # Speech seldom has more than a token in three frames, and the decoder then needs no more slots.
 _USUAL_FRAMES_A_TOKEN = 3
+# Rescaled alphas sum to a whole number, so at exactly one, rounding would choose the last token's window.
+_NEARLY_ONE = 0.9999
 
 
 class Encoded(NamedTuple):
@@ -84,10 +86,8 @@ class Paraformer(EncoderDecoder):
         time = features.values.shape[1]
         windows = Windows(self.config.streaming, self.config.encoder.taps // 2, time, fold(keys, "chunk"))
         joined = windows.cut(features.with_values(self.encoder.place(features.values, jnp.arange(time))))
-        joined, real = (
-            self.encoder.run(joined, fold(keys, "encoder"), windows.for_encoder(joined)),
-            windows.real(joined),
-        )
+        joined = self.encoder.run(joined, fold(keys, "encoder"), windows.for_encoder(joined))
+        real = windows.real(joined)
         joined = joined.with_values(jnp.where(real[..., None], joined.values, 0.0))
         by_place = (joined.values, *self.predictor(joined, fold(keys, "predictor")))
         values, alphas, hidden = (
@@ -99,9 +99,8 @@ class Paraformer(EncoderDecoder):
         """For one list that the whole batch shares."""
         if self.hotwords is None:
             return None
-        return self.hotwords(
-            jnp.zeros((1, 0, 1), jnp.int32) if hotwords is None else jnp.asarray(hotwords)[None], None
-        )
+        entries = jnp.zeros((0, 1), jnp.int32) if hotwords is None else jnp.asarray(hotwords)
+        return self.hotwords(entries[None], None)
 
     def label(self, encoded: Encoded, slots: int, bias: Bias | None, keys: Keys | None = None) -> Padded:
         counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
@@ -114,10 +113,8 @@ class Paraformer(EncoderDecoder):
     def search(self, audio: Padded, search: Search) -> Emissions:
         encoded, bias = self.encode(audio, None), self.bias(search.hotwords)
         slots = encoded.alphas.shape[1]
-        few, counts = (
-            -(-slots // _USUAL_FRAMES_A_TOKEN),
-            cif.token_counts(encoded.alphas, self.config.predictor.tail, slots),
-        )
+        few = -(-slots // _USUAL_FRAMES_A_TOKEN)
+        counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
 
         def labelled(size: int) -> tuple[Array, Array, Array]:
             tokens, confidences, finite = best_tokens(self.label(encoded, size, bias))
@@ -199,11 +196,13 @@ class Paraformer(EncoderDecoder):
         names += ["ctc_head.kernel", "ctc_head.bias"] * (self.ctc_head is not None)
         return (*names, *["hotwords.embedding.table"] * (self.hotwords is not None))
 
-    def _gather(self, encoded: Encoded, alphas: Array, counts: Lengths, slots: int) -> tuple[Padded, Source]:
+    def _gather(
+        self, encoded: Encoded, alphas: Array, counts: Lengths, slots: int, fires_at: float = 1.0
+    ) -> tuple[Padded, Source]:
         """A vector for each token, and what it may attend to."""
         source = self.decoder.source(encoded.seen)._replace(mask=encoded.real)
         if encoded.windows is not None:
-            fired = cif.crossings(encoded.frames.with_values(alphas), jnp.arange(slots) + 1.0)
+            fired = cif.crossings(encoded.frames.with_values(alphas), jnp.arange(slots) + fires_at)
             source = source._replace(allowed=encoded.windows.for_decoder(fired))
         return Padded(cif.integrate(encoded.frames, alphas, slots), counts), source
 
@@ -215,7 +214,7 @@ class Paraformer(EncoderDecoder):
     def _teach(self, encoded: Encoded, targets: Padded, bias: Bias | None, keys: Keys | None) -> Decoded:
         """Decodes as many tokens as there are targets, after a glance at some of them."""
         alphas = cif.scaled_to(encoded.alphas, targets.lengths)
-        vectors, source = self._gather(encoded, alphas, targets.lengths, targets.values.shape[1])
+        vectors, source = self._gather(encoded, alphas, targets.lengths, targets.values.shape[1], _NEARLY_ONE)
         if self.config.sampling_ratio and (drawing := fold(keys, "glances")):
             first = self._decode(vectors, source, fold(keys, "first pass"), bias).logits
             shown = glances(first, targets, self.config.sampling_ratio, drawing)
@@ -228,9 +227,8 @@ class Paraformer(EncoderDecoder):
         slots = tokens.values.shape[1]
         if self.timestamps is None:
             return cif.token_frames(encoded.frames.with_values(encoded.alphas), slots)
-        closed = (tokens.lengths > 0) & (
-            tokens.values[jnp.arange(len(tokens.lengths)), tokens.lengths - 1] == self.end
-        )
+        last = tokens.values[jnp.arange(len(tokens.lengths)), tokens.lengths - 1]
+        closed = (tokens.lengths > 0) & (last == self.end)
         finer, config = self.timestamps(encoded.frames, encoded.predictor_hidden), self.config.timestamps
         starts, ends = token_steps(config, finer, tokens.lengths - closed, slots)
         return starts / config.upsampling, ends / config.upsampling
