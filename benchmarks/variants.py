@@ -29,6 +29,9 @@ def join(options: argparse.Namespace) -> None:
         "valid": train[::10],
         "test": test,
     }
+    splits["train"] = [
+        clip for index, clip in enumerate(splits["train"]) if clip.text not in options.thin or index % 41 == 0
+    ]
     generator = np.random.default_rng(0)
     options.output.mkdir(parents=True, exist_ok=True)
     for split, clips in splits.items():
@@ -132,7 +135,10 @@ def main() -> None:
         command.set_defaults(run=run)
         for name in names:
             command.add_argument(name, type=Path)
-    command.add_argument(
+    commands.choices["join"].add_argument(
+        "--thin", nargs="+", default=[], help="words to keep few training clips of"
+    )
+    commands.choices["hotwords"].add_argument(
         "--rare", type=int, default=20, help="the most times that a rare word is in the training text"
     )
     options = parser.parse_args()
