@@ -14,6 +14,6 @@ model:
   decoder: {layers: 2, hidden: 256, taps: 3, attention_dropout: 0.1}
   ctc_weight: 0.1
   sampling_ratio: 0.2
-  hotwords: {enabled: true, shortest: 1, longest: 4, rate: 0.6, double_rate: 0}
+  hotwords: {enabled: true, bonus: 3, shortest: 1, longest: 4, rate: 0.6, double_rate: 0}
 optimizer: {learning_rate: 2e-3, weight_decay: 0.1}
 train: {epochs: 60, log_every: 500, validate_every: 2000, save_every: 2000}

@@ -34,8 +34,9 @@ def greedy_ctc(logits: Padded, blank: int) -> Emissions:
     )
 
 
-def best_tokens(logits: Padded) -> tuple[Array, Array, Array]:
+def best_tokens(logits: Padded, chosen: Array | None = None) -> tuple[Array, Array, Array]:
     """Where each position is one token: its id, its probability, and whether the row is finite."""
     scores = logits.filled()
-    ids = scores.argmax(axis=-1).astype(jnp.int32)
-    return ids, jax.nn.softmax(scores).max(axis=-1), jnp.isfinite(scores).all(axis=(1, 2))
+    ids = scores.argmax(axis=-1) if chosen is None else chosen
+    probabilities = jnp.take_along_axis(jax.nn.softmax(scores), ids[..., None], axis=-1)[..., 0]
+    return ids.astype(jnp.int32), probabilities, jnp.isfinite(scores).all(axis=(1, 2))

@@ -74,6 +74,7 @@ class TimestampsConfig:
 class HotwordsConfig:
     enabled: bool = False
     scale: NonNegativeFloat = 1.0
+    bonus: NonNegativeFloat = 0.0
     shortest: Positive = 2
     longest: Positive = 8
     rate: Share = 0.75
@@ -117,6 +118,7 @@ class ParaformerConfig(EncoderDecoderConfig):
             "encoder.kind=sanm": encoder.kind == "sanm",
             "encoder.shift=0": encoder.shift == 0,
             "encoder.taps of 3 or more": encoder.taps >= 3,
+            "hotwords.bonus=0": self.hotwords.bonus == 0,
             "cmvn=global": self.cmvn == "global",
             "decoder.kind=sanm": decoder.kind == "sanm",
             f"decoder.shift={decoder.taps // 2}": decoder.shift == decoder.taps // 2,

@@ -13,6 +13,7 @@ from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.model import Batch, Emissions, Losses, Needs, Search, Streamer
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths, Mask
+from jaxspeech.decode.favour import with_hotwords
 from jaxspeech.decode.greedy import best_tokens
 from jaxspeech.models.ctc import frames_kept
 from jaxspeech.models.encoder_decoder import EncoderDecoder
@@ -117,7 +118,13 @@ class Paraformer(EncoderDecoder):
         counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
 
         def labelled(size: int) -> tuple[Array, Array, Array]:
-            tokens, confidences, finite = best_tokens(self.label(encoded, size, bias))
+            logits, bonus = self.label(encoded, size, bias), self.config.hotwords.bonus
+            chosen = (
+                with_hotwords(logits, search.hotwords, bonus)
+                if bonus and search.hotwords is not None
+                else None
+            )
+            tokens, confidences, finite = best_tokens(logits, chosen)
             return resized(tokens, slots), resized(confidences, slots), finite
 
         ids, confidences, finite = jax.lax.cond(

@@ -6,6 +6,7 @@ import pytest
 from jaxspeech import InputError, Keys, Padded, Recognizer
 from jaxspeech.cli.options import read_hotwords
 from jaxspeech.core.policy import Precision
+from jaxspeech.decode.favour import with_hotwords
 from jaxspeech.models.paraformer.config import HotwordsConfig, StreamingConfig
 from jaxspeech.models.paraformer.hotwords import draw_hotwords
 from jaxspeech.searching import choose_search
@@ -28,6 +29,17 @@ def test_drawn_spans_are_runs_of_the_rows_own_labels_that_do_not_overlap():
     assert set(sizes.ravel()) == {0, 2, 3, 4}
     assert (sizes[lengths >= 2, 0] > 0).mean() == pytest.approx(0.6, abs=0.03)
     assert (sizes[lengths > 8, 1] > 0).mean() == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("bonus", "expected"), [(0.5, [0, 0, 0, 0]), (1.6, [0, 1, 2, 0]), (9.0, [1, 2, 1, 2])]
+)
+def test_a_whole_hotword_is_written_where_the_bonus_makes_up_for_it(bonus, expected):
+    scores = np.array(
+        [[0, -5, -9, -30], [0, -1, -9, -30], [0, -5, -2, -30], [0, -0.1, -9, -30], [0, 0, 0, 0]], np.float32
+    )
+    logits = Padded(scores[None], np.array([4], np.int32))
+    assert with_hotwords(logits, np.array([[1, 2], [3, -1]]), bonus)[0, :4].tolist() == expected
 
 
 def test_hotwords_change_the_result_and_those_that_cannot_apply_are_named(clip, caplog):
