@@ -18,6 +18,7 @@ import soundfile
 from jaxspeech import CtcModel, Linear, Padded, dropout, fold
 from jaxspeech.cli import main
 from jaxspeech.models.family import Family
+from jaxspeech.train import state
 from jaxspeech.zoo import FAMILIES
 
 SMALL_CONFORMER = [
@@ -157,4 +158,5 @@ def weights(folder):
 
 if __name__ == "__main__":
     FAMILIES["toy"] = TOY
+    state._GROWTH_PERIOD = 3  # so that a short float16 run's loss scale keeps moving
     sys.exit(main())
