@@ -1,6 +1,7 @@
 """Points every storage client at the stand-in. Left alone, they look for credentials on the network."""
 
 import asyncio
+import importlib
 import os
 import sys
 import threading
@@ -42,7 +43,7 @@ def settings(server, folder):
 
 @pytest.fixture(scope="session")
 def server():
-    assert not {"gcsfs", "google.auth"} & sys.modules.keys(), "these read their settings on import"
+    assert "gcsfs" not in sys.modules, "it reads its settings on import"
     with StandIn() as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
@@ -58,9 +59,11 @@ def only_the_stand_in(server, tmp_path_factory):
                 patch.delenv(name)
         for name, value in settings(server, folder).items():
             patch.setenv(name, value)
-        # fsspec may have read the environment already.
+        # These two read the environment on import, and FunASR, for one, has imported them already.
         import fsspec.config
 
+        metadata = importlib.reload(importlib.import_module("google.auth.compute_engine._metadata"))
+        assert server.host == metadata._GCE_METADATA_HOST and metadata._NO_GCE_CHECK
         fsspec.config.conf.setdefault("gcs", {})["token"] = "anon"
         yield
     assert not (folder / "refusals").exists(), (folder / "refusals").read_text()

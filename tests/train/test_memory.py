@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import pytest
 
 from jaxspeech.core.parameters import Structure
 from jaxspeech.data.plan import Bucket
