@@ -11,7 +11,7 @@ from jaxspeech.nn.encoders import EncoderConfig
 from jaxspeech.ops.fbank import Fbank
 from jaxspeech.ops.low_frame_rate import LowFrameRate
 
-_ENCODER = EncoderConfig("sanm", 16, 2, 2, 32, 5, subsampling_channels=4, attention_dropout=0.1)
+_ENCODER = EncoderConfig("sanm", 16, 3, 2, 32, 5, subsampling_channels=4, attention_dropout=0.1)
 _DECODER = config.ParallelDecoderConfig(2, 2, 32, 0.1, 0.1, taps=3, shift=1)
 # Between them, the examples have every optional part.
 _WITH_SANM = config.ParaformerConfig(
