@@ -143,7 +143,8 @@ def test_a_folder_is_fine_tuned_with_a_part_that_it_lacks(state, tmp_path, more)
         f"output={output}",
     ]
     result = run("train", "paraformer_large_finetune", *settings, *more)
-    assert result.status == 0 and "hotwords: starting from random values" in result.err, result.err
+    added = "hotwords, timestamps" if more else "hotwords"
+    assert result.status == 0 and f"has no {added}: starting from random values" in result.err, result.err
     assert column(output)[-1] < column(output)[0] / 4
     assert (open_model(str(output)).config.end_token is None) == bool(more)
     assert (
