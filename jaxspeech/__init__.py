@@ -13,20 +13,28 @@ if TYPE_CHECKING:
     from jaxspeech.models.ctc import CtcModel
     from jaxspeech.nn.layers import Linear
     from jaxspeech.ops.dropout import dropout
+    from jaxspeech.ops.paths.bigram import BackoffBigram, Bigram
+    from jaxspeech.ops.paths.forward_backward import PathSum, forward_backward, mmi_loss
+    from jaxspeech.ops.paths.graph import Graph
     from jaxspeech.recognizer import Recognizer, load
     from jaxspeech.stream import Stream
-    from jaxspeech.transcript import Transcript, Word
+    from jaxspeech.transcript import Alternative, Transcript, Word
 
 __all__ = [
+    "Alternative",
+    "BackoffBigram",
     "Batch",
+    "Bigram",
     "CtcModel",
     "Emissions",
+    "Graph",
     "InputError",
     "Keys",
     "Linear",
     "Losses",
     "Model",
     "Padded",
+    "PathSum",
     "Recognizer",
     "Stream",
     "Term",
@@ -35,8 +43,10 @@ __all__ = [
     "always_float32",
     "dropout",
     "fold",
+    "forward_backward",
     "global_value_and_grad",
     "load",
+    "mmi_loss",
 ]
 
 _HOMES = {
@@ -49,9 +59,12 @@ _HOMES = {
     "models.ctc": ("CtcModel",),
     "nn.layers": ("Linear",),
     "ops.dropout": ("dropout",),
+    "ops.paths.bigram": ("BackoffBigram", "Bigram"),
+    "ops.paths.forward_backward": ("PathSum", "forward_backward", "mmi_loss"),
+    "ops.paths.graph": ("Graph",),
     "recognizer": ("Recognizer", "load"),
     "stream": ("Stream",),
-    "transcript": ("Transcript", "Word"),
+    "transcript": ("Alternative", "Transcript", "Word"),
 }
 
 

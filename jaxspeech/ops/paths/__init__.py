@@ -1,0 +1,1 @@
+"""Exact sums over the CTC paths of weighted graphs."""

@@ -1,0 +1,155 @@
+"""Every unit sequence, weighted by a bigram: LF-MMI's denominator. The blank's id is the sentence's edge.
+
+Any unit may follow any other, so no state's future outweighs another's by more than one weight. With a
+floor under the weights, scaled probabilities are then exact, and a frame needs no logarithm.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float32, Int32
+
+from jaxspeech.ops.paths.graph import Graph
+from jaxspeech.ops.paths.sweep import Passes, States, sweep
+
+LOG_FLOOR = -30.0
+
+
+class UnitModel(ABC):
+    """`P[previous, next]`, in a form that can multiply."""
+
+    blank: int
+
+    @abstractmethod
+    def probability(self, previous: Array, following: Array) -> Array: ...
+
+    @abstractmethod
+    def spread(self, mass: Float32[Array, "batch unit"]) -> Float32[Array, "batch unit"]:
+        """`mass @ P`."""
+
+    def weigh(self, graph: Graph) -> Graph:
+        """The graph's paths, each with this model's weight as well."""
+        units = graph.units.at[:, 0].set(self.blank)
+        arcs = self.probability(replace(graph, units=units).source_units, units[:, None])
+        ends = self.probability(units, jnp.array(self.blank))
+        return replace(graph, weights=graph.weights + jnp.log(arcs), finals=graph.finals + jnp.log(ends))
+
+    def passes(self, scores: Float32[Array, "time batch unit"], real: Bool[Array, "time batch"]) -> Passes:
+        _, rows, size = scores.shape
+        is_blank, likely = jnp.arange(size) == self.blank, jnp.exp(scores)
+        frames = jnp.where(is_blank, 0, likely), likely[..., self.blank, None]
+        first = jnp.zeros((rows, 2, size)).at[:, 1, self.blank].set(1)
+        finals = jnp.broadcast_to(self._finals(size), first.shape)
+        _, retreat = jax.vjp(self._move, first)
+
+        def forward(states: States, frame: tuple[Array, Array]) -> tuple[States, Array]:
+            return _renormalised(_emitted(self._move(states), frame))
+
+        def backward(states: States, frame: tuple[Array, Array]) -> tuple[States, Array]:
+            return _renormalised(retreat(_emitted(states, frame))[0])
+
+        alphas, betas = sweep(forward, first, frames, real), sweep(backward, finals, frames, real, True)
+        joint = alphas.after * betas.before
+        in_unit, in_blank = joint[:, :, 0], joint[:, :, 1].sum(axis=-1, keepdims=True)
+        masses = in_unit.sum(axis=-1, keepdims=True) + in_blank
+        ending = (alphas.last * finals).sum(axis=(1, 2))
+        return Passes(
+            alphas.log_scale + jnp.log(ending),
+            betas.log_scale + jnp.log(betas.last[:, 1, self.blank]),
+            jnp.where(real[..., None], jnp.where(is_blank, in_blank, in_unit) / masses, 0),
+            (alphas.before, betas.before, frames, real, alphas.last / ending[:, None, None]),
+        )
+
+    def gradient(self, saved: Any, cotangent: Float32[Array, " batch"]) -> Self:
+        """Of the totals, each times its cotangent."""
+        *by_frame, last = saved
+
+        def add(total: Self, frame: Any) -> tuple[Self, None]:
+            before, betas, likely, real = frame
+            moved, pull = jax.vjp(lambda model: model._move(before), self)
+            future = _emitted(betas, likely)
+            share = jnp.where(real, cotangent / (moved * future).sum(axis=(1, 2)), 0)
+            return jax.tree.map(jnp.add, total, pull(future * share[:, None, None])[0]), None
+
+        ends = (last * cotangent[:, None, None]).sum(axis=(0, 1))
+        of_ends: Self = jax.grad(lambda model: (model._finals(len(ends)) * ends).sum())(self)
+        return jax.lax.scan(add, of_ends, by_frame)[0]
+
+    def _finals(self, size: int) -> Float32[Array, " unit"]:
+        return self.probability(jnp.arange(size), jnp.array(self.blank))
+
+    def _move(self, states: States) -> States:
+        """A unit goes on with weight 1, and cannot follow itself but through a blank."""
+        units, either = jnp.arange(states.shape[-1]), states[:, 0] + states[:, 1]
+        return jnp.stack([self.spread(either) + (1 - self.probability(units, units)) * states[:, 0], either], 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bigram(UnitModel):
+    """A frame is one dense product. Make it with `from_log_probabilities`."""
+
+    probabilities: Float32[Array, "unit unit"]
+    blank: int = field(default=0, metadata={"static": True})
+
+    @classmethod
+    def from_log_probabilities(cls, values: Float32[Array, "unit unit"], blank: int = 0) -> Self:
+        """By previous and next unit. A value under -30 counts as -30."""
+        return cls(_floored(values, LOG_FLOOR), blank)
+
+    def probability(self, previous: Array, following: Array) -> Array:
+        return self.probabilities[previous, following]
+
+    def spread(self, mass: Float32[Array, "batch unit"]) -> Float32[Array, "batch unit"]:
+        return mass @ self.probabilities
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BackoffBigram(UnitModel):
+    """`backoff[previous] * unigram[next]`, plus `own` for a few successors: linear in the units.
+
+    The successors' ids are floats, as a model's stored arrays and their gradients are.
+    """
+
+    successors: Float32[Array, "unit successor"]
+    own: Float32[Array, "unit successor"]
+    backoff: Float32[Array, " unit"]
+    unigram: Float32[Array, " unit"]
+    blank: int = field(default=0, metadata={"static": True})
+
+    @classmethod
+    def from_log_probabilities(
+        cls, successors: Array, own: Array, backoff: Array, unigram: Array, blank: int = 0
+    ) -> Self:
+        """A backoff or unigram value under -15 counts as -15."""
+        shared = (_floored(values, LOG_FLOOR / 2) for values in (backoff, unigram))
+        return cls(jnp.asarray(successors, jnp.float32), _floored(own, -jnp.inf), *shared, blank)  # type: ignore[call-arg,arg-type]
+
+    def probability(self, previous: Array, following: Array) -> Array:
+        own = jnp.where(self._ids[previous] == following[..., None], self.own[previous], 0).sum(axis=-1)
+        return own + self.backoff[previous] * self.unigram[following]
+
+    def spread(self, mass: Float32[Array, "batch unit"]) -> Float32[Array, "batch unit"]:
+        listed = jnp.zeros_like(mass.T).at[self._ids].add(mass.T[:, None] * self.own[..., None])
+        return listed.T + (mass * self.backoff).sum(axis=1, keepdims=True) * self.unigram
+
+    @property
+    def _ids(self) -> Int32[Array, "unit successor"]:
+        return jnp.rint(self.successors).astype(jnp.int32)
+
+
+def _floored(log_values: Array, floor: float) -> Array:
+    return jnp.exp(jnp.maximum(jnp.asarray(log_values, jnp.float32), floor))
+
+
+def _emitted(states: States, frame: tuple[Array, Array]) -> States:
+    return jnp.stack([states[:, 0] * frame[0], states[:, 1] * frame[1]], axis=1)
+
+
+def _renormalised(states: States) -> tuple[States, Array]:
+    largest = states.max(axis=(1, 2))
+    return states / largest[:, None, None], jnp.log(largest)

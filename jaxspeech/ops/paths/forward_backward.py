@@ -1,0 +1,81 @@
+"""The public ops: the sum over a graph's paths, and the LF-MMI loss."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float32
+
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.policy import always_float32
+from jaxspeech.ops.paths.bigram import UnitModel
+from jaxspeech.ops.paths.graph import Graph
+from jaxspeech.ops.paths.sweep import LOG_ZERO
+
+
+class PathSum(NamedTuple):
+    """`gap` is how far the forward and backward totals differ, which only rounding can cause."""
+
+    total: Float32[Array, " batch"]
+    gap: Float32[Array, " batch"]
+    has_path: Bool[Array, " batch"]
+
+
+def forward_backward(scores: Padded, graph: Graph | UnitModel) -> PathSum:
+    """Each row's log sum, over all CTC paths through the graph, of its frames' scores and the weights.
+
+    Exact, in float32, and differentiable in both arguments. No path gives -inf and a zero gradient.
+    """
+    relative, peaks = _below_peaks(scores)
+    with always_float32():
+        total, gap = _sum_paths(relative.values.swapaxes(0, 1), relative.mask.T, graph)
+    has_path = ~(total < LOG_ZERO / 2)  # NaN must not pass for a row to leave out
+    return PathSum(jnp.where(has_path, total + peaks, -jnp.inf), jnp.where(has_path, gap, 0), has_path)
+
+
+def mmi_loss(scores: Padded, numerator: Graph, bigram: UnitModel | None) -> PathSum:
+    """`total` is the log of all paths' weight over the numerator's. With no bigram that is CTC's loss.
+
+    The bigram weighs both. A row with no path has zero loss and zero gradient.
+    """
+    relative, _ = _below_peaks(scores)  # what the two totals share never enters them
+    if bigram is None:
+        everything = relative.with_values(jax.nn.logsumexp(relative.values, axis=-1)).filled().sum(axis=1)
+        gap = jnp.zeros_like(everything)
+    elif bigram.blank != numerator.blank:
+        raise ValueError(f"the numerator's blank is {numerator.blank}, and the bigram's {bigram.blank}")
+    else:
+        (everything, gap, _), numerator = forward_backward(relative, bigram), bigram.weigh(numerator)
+    wanted = forward_backward(relative, numerator)
+    loss = jnp.where(wanted.has_path, jnp.maximum(everything - wanted.total, 0), 0)
+    return PathSum(loss, jnp.where(wanted.has_path, jnp.maximum(gap, wanted.gap), 0), wanted.has_path)
+
+
+def _below_peaks(scores: Padded) -> tuple[Padded, Float32[Array, " batch"]]:
+    """The scores less each frame's largest, and each row's sum of those."""
+    if scores.values.ndim != 3 or not scores.values.shape[1]:
+        raise TypeError(f"`scores` {scores.values.shape} must be shaped (batch, time, unit), with time > 0")
+    values = jnp.maximum(scores.filled().astype(jnp.float32), LOG_ZERO)
+    peaks = jax.lax.stop_gradient(values.max(axis=-1, keepdims=True))
+    return scores.with_values(values - peaks), peaks.sum(axis=(1, 2))
+
+
+@jax.custom_vjp
+def _sum_paths(scores: Array, real: Array, graph: Graph | UnitModel) -> tuple[Array, Array]:
+    return _forward(scores, real, graph)[0]
+
+
+def _forward(scores: Array, real: Array, graph: Graph | UnitModel) -> tuple[tuple[Array, Array], Any]:
+    passes = graph.passes(scores, real)
+    gap = abs(passes.forward_total - passes.backward_total)
+    return (passes.forward_total, gap), (graph, passes.occupancy, passes.saved)
+
+
+def _backward(kept: Any, cotangents: tuple[Array, Array]) -> tuple[Array, None, Any]:
+    """Each frame's occupancy is normalised on its own, so it is finite however wide the gap is."""
+    graph, occupancy, saved = kept
+    with always_float32():
+        return occupancy * cotangents[0][:, None], None, graph.gradient(saved, cotangents[0])
+
+
+_sum_paths.defvjp(_forward, _backward)
