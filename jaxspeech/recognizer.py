@@ -4,6 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 import jax
@@ -12,16 +13,19 @@ from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
-from jaxspeech.core.model import Emissions, Search
+from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.audio import as_waveform, read_audio
 from jaxspeech.data.pieces import LONGEST_WHOLE_SECONDS, cut_at_pauses
+from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.searching import choose_search
+from jaxspeech.searching.running import batch_decoder
+from jaxspeech.searching.words import WordOptions
 from jaxspeech.stream import Stream, StreamFunctions
 from jaxspeech.text.quoting import quote
-from jaxspeech.transcript import Transcript, not_finite, timed_words, transcript_of
+from jaxspeech.transcript import Decoded, Transcript, best_texts, not_finite, timed_words, transcript_of
 from jaxspeech.weights.names import DEFAULT_MODEL
 from jaxspeech.zoo import Bundle, open_model
 
@@ -42,18 +46,15 @@ class Recognizer:
         bundle: Bundle,
         precision: Precision,
         by_row: jax.NamedSharding | None = None,
-        search: Search | None = None,
+        search: Search | LexiconSearch | None = None,
     ) -> None:
         search = search or Search()
         self._by_row = by_row
         self._structure = structure = bundle.structure(precision)
-
-        def decode(parameters: Parameters, audio: Padded) -> Emissions:
-            return structure.bind(parameters).search(audio, search)
-
         self._tokenizer = bundle.tokenizer
-        self._decode = jax.jit(decode)
-        self._streaming = StreamFunctions(structure, search.hotwords)
+        self._decode = batch_decoder(structure, search)
+        self._n_best = None if isinstance(search, Search) else search.n_best
+        self._streaming = StreamFunctions(structure, search.hotwords if isinstance(search, Search) else None)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
@@ -121,14 +122,17 @@ class Recognizer:
             found = [(next(decoded), len(samples) / rate, start / rate) for start, samples in parts]
             if isinstance(clip, InputError):
                 yield clip
-            elif not all(emissions.finite for emissions, *_ in found):
+            elif not all(piece.emissions.finite for piece, *_ in found):
                 yield InputError(f"{clip[0]}: {not_finite(self._structure.precision)}")
             else:
-                words = (timed_words(emissions, self._tokenizer, hop, *times) for emissions, *times in found)
-                yield transcript_of(itertools.chain(*words), self._tokenizer)
+                words = (timed_words(piece, self._tokenizer, hop, *times) for piece, *times in found)
+                transcript = transcript_of(itertools.chain(*words), self._tokenizer)
+                if self._n_best:
+                    texts = best_texts((piece for piece, *_ in found), self._tokenizer, self._n_best)
+                    transcript = replace(transcript, alternatives=texts)
+                yield transcript
 
-    def _decode_all(self, clips: list[np.ndarray]) -> list[Emissions]:
-        """Each clip's own row of emissions."""
+    def _decode_all(self, clips: list[np.ndarray]) -> list[Decoded]:
         by_seconds = defaultdict(list)
         for index, clip in enumerate(clips):
             by_seconds[
@@ -136,7 +140,7 @@ class Recognizer:
             ].append(index)
         budget = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
         devices = self._by_row.num_devices if self._by_row else 1
-        decoded: dict[int, Emissions] = {}
+        decoded: dict[int, Decoded] = {}
         for seconds, members in by_seconds.items():
             a_device = -(-len(members) // devices)
             rows = devices * min(max(budget // seconds, 1), 1 << (a_device - 1).bit_length())
@@ -146,12 +150,7 @@ class Recognizer:
                     rows - len(chosen)
                 )
                 audio = jax.device_put(Padded.from_rows(waveforms, seconds * self.sample_rate), self._by_row)
-                emissions = self._decode(self.parameters, audio)
-                leaves, tree = jax.tree.flatten(jax.device_get(emissions))
-                decoded |= {
-                    index: jax.tree.unflatten(tree, [leaf[row] for leaf in leaves])
-                    for row, index in enumerate(chosen)
-                }
+                decoded.update(zip(chosen, self._decode(self.parameters, audio), strict=False))
         return [decoded[index] for index in range(len(clips))]
 
 
@@ -162,7 +161,14 @@ def load(
     search: str | None = None,
     beam: int | None = None,
     hotwords: Iterable[str] | None = None,
+    lm: str | os.PathLike[str] | None = None,
+    lexicon: str | os.PathLike[str] | None = None,
+    lm_weight: float | None = None,
+    word_score: float | None = None,
+    hotword_score: float | None = None,
+    n_best: int | None = None,
 ) -> Recognizer:
     """`name` is a zoo name, a Hugging Face Hub id, a model folder or a run folder."""
     parsed, bundle = Precision.parse(precision), open_model(os.fspath(name))
-    return Recognizer(bundle, parsed, search=choose_search(bundle, search, beam, hotwords))
+    words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
+    return Recognizer(bundle, parsed, search=choose_search(bundle, search, beam, hotwords, words))

@@ -1,10 +1,11 @@
 """From a model's tokens to timed words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.policy import Precision
+from jaxspeech.decode.lexicon_search import Found
 from jaxspeech.text.tokenizer import Tokenizer
 
 NOT_FINITE = "the model's output is not finite"
@@ -21,17 +22,37 @@ class Word:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """`score` is a natural log: the paths' weight, plus all that the search adds for the words."""
+
+    text: str
+    score: float
+
+
+@dataclass(frozen=True)
 class Transcript:
+    """With `n_best`, `alternatives` has the best texts in order, this one first."""
+
     text: str
     words: tuple[Word, ...]
+    alternatives: tuple[Alternative, ...] = ()
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One row on the host. A search that chose words gives its best texts too."""
+
+    emissions: Emissions
+    texts: Sequence[Found] = ()
 
 
 def timed_words(
-    row: Emissions, tokenizer: Tokenizer, frame_seconds: float, seconds: float, offset: float = 0.0
+    decoded: Decoded, tokenizer: Tokenizer, frame_seconds: float, seconds: float, offset: float = 0.0
 ) -> list[Word]:
-    """For one row on the host, which lasts `seconds` from `offset`. Words stay in order and inside it."""
-    words, latest = [], 0.0
-    for span in tokenizer.words(row.tokens.values[: row.tokens.lengths].tolist()):
+    """For a row that lasts `seconds` from `offset`. Words stay in order and inside it."""
+    row, words, latest = decoded.emissions, [], 0.0
+    tokens = row.tokens.values[: row.tokens.lengths].tolist()
+    for span in decoded.texts[0].spans if decoded.texts else tokenizer.words(tokens):
         start = min(max(frame_seconds * int(row.starts[span.first]), latest), seconds)
         latest = min(max(frame_seconds * int(row.ends[span.last]), start), seconds)
         confidence = round(float(row.confidences[span.first : span.last + 1].min()), 4)
@@ -42,6 +63,19 @@ def timed_words(
 def transcript_of(words: Iterable[Word], tokenizer: Tokenizer) -> Transcript:
     words = tuple(words)
     return Transcript(tokenizer.join(word.word for word in words), words)
+
+
+def best_texts(pieces: Iterable[Decoded], tokenizer: Tokenizer, count: int) -> tuple[Alternative, ...]:
+    """Of a recording that was decoded in pieces, each with its own best texts."""
+    best: list[tuple[float, list[str]]] = [(0.0, [])]
+    for piece in pieces:
+        longer = [
+            (score + found.score, [*words, *(span.word for span in found.spans)])
+            for score, words in best
+            for found in piece.texts
+        ]
+        best = sorted(longer, key=lambda each: -each[0])[:count]
+    return tuple(Alternative(tokenizer.join(words), round(score, 4)) for score, words in best)
 
 
 def not_finite(precision: Precision) -> str:

@@ -14,9 +14,11 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.core.remote import is_remote
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.models import conformer, hybrid, paraformer, wav2vec2
+from jaxspeech.models import conformer, hybrid, paraformer, tdnn_lstm, wav2vec2
+from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.models.funasr.folder import FunasrFolder
+from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.weights.hub import resolve_folder
 from jaxspeech.weights.names import PRETRAINED
@@ -24,7 +26,8 @@ from jaxspeech.weights.tensors import read_tensors, write_tensors
 
 # Folders are offered in this order, so a stray config.yaml beside a transformers model is never read.
 FAMILIES = {
-    family.name: family for family in (conformer.FAMILY, wav2vec2.FAMILY, hybrid.FAMILY, paraformer.FAMILY)
+    family.name: family
+    for family in (conformer.FAMILY, wav2vec2.FAMILY, hybrid.FAMILY, paraformer.FAMILY, tdnn_lstm.FAMILY)
 }
 FORMAT_VERSION = 1
 
@@ -37,9 +40,14 @@ class Bundle:
     config: Any
     tokenizer: Tokenizer
     parameters: Parameters
+    lm: StoredLm | None = None
 
     def structure(self, precision: Precision | None = None, rematerialize: bool = False) -> Structure[Model]:
         model = self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank)
+        if isinstance(model, CtcModel):
+            model.choices = self.tokenizer.choices
+        elif self.tokenizer.choices:
+            raise InputError(f"data.lexicon needs a CTC or LF-MMI model, not a {self.family.name} one")
         return Structure(model, precision, rematerialize)
 
     def save(self, folder: Path) -> None:
@@ -61,6 +69,8 @@ class Bundle:
 
     def _write(self, folder: Path) -> None:
         self.tokenizer.save(folder)
+        if self.lm:
+            self.lm.save(folder)
         write_tensors(
             folder / "model.safetensors", {name: np.asarray(value) for name, value in self.parameters.items()}
         )
@@ -103,7 +113,7 @@ def open_model(name: str) -> Bundle:
     family, imported = read_model(name)
     if imported.tokenizer is None:
         raise InputError(f"{name}: has no CTC head and vocabulary; fine-tune it with init={name}")
-    bundle = Bundle(family, imported.config, imported.tokenizer, imported.parameters)
+    bundle = Bundle(family, imported.config, imported.tokenizer, imported.parameters, imported.lm)
     structure = bundle.structure()
     # With a head, a folder may lack only what training alone uses.
     bundle.parameters.update(structure.initialize(0, imported.absent))
@@ -137,4 +147,4 @@ def _read_ours(folder: Path, description: dict[str, Any]) -> tuple[Family, Impor
         raise InputError(f"{path}: {error}") from error
     tensors = read_tensors(folder / "model.safetensors")
     parameters = {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}
-    return family, Imported(config, load_tokenizer(folder), parameters)
+    return family, Imported(config, load_tokenizer(folder), parameters, lm=StoredLm.load(folder))

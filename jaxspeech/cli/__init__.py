@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from jaxspeech.cli import audit, average, evaluate, inspect, models, train, transcribe
+from jaxspeech.cli import audit, average, evaluate, inspect, lm, models, train, transcribe
 from jaxspeech.cli.huge_pages import restart_with_huge_pages
 from jaxspeech.core.errors import InputError, as_input_error
 
@@ -21,6 +21,7 @@ _COMMANDS = {
     "transcribe": transcribe,
     "evaluate": evaluate,
     "inspect": inspect,
+    "lm": lm,
     "audit": audit,
     "average": average,
     "models": models,

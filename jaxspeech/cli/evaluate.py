@@ -4,7 +4,13 @@ import json
 import logging
 from argparse import ArgumentParser, Namespace
 
-from jaxspeech.cli.options import add_data_options, add_model_options, add_search_options, read_hotwords
+from jaxspeech.cli.options import (
+    add_data_options,
+    add_model_options,
+    add_search_options,
+    read_hotwords,
+    search_keywords,
+)
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
 
@@ -24,6 +30,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.evaluation import describe_score, evaluate
     from jaxspeech.recognizer import Recognizer
     from jaxspeech.searching import choose_search
+    from jaxspeech.searching.words import WordOptions
     from jaxspeech.zoo import open_model
 
     manifest, precision = read_manifest(as_path(options.data)), Precision.parse(options.precision)
@@ -36,7 +43,8 @@ def run(options: Namespace) -> int:
         None, [*manifest.warnings, describe_unknown(manifest.utterances, bundle.tokenizer)]
     ):
         _log.warning("%s", warning)
-    search = choose_search(bundle, options.search, options.beam, read_hotwords(options.hotwords))
+    hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
+    search = choose_search(bundle, options.search, options.beam, hotwords, words)
     evaluation = evaluate(
         Recognizer(bundle, precision, search=search), manifest.utterances, bundle.tokenizer.scored_form
     )

@@ -2,7 +2,8 @@
 
 import os
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
 
 from jaxspeech.core.files import read_text, user_path
 from jaxspeech.weights.names import DEFAULT_MODEL
@@ -18,13 +19,31 @@ def add_model_options(parser: ArgumentParser, precision: str = "auto") -> None:
 
 
 def add_search_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--search", help="greedy or beam; for a hybrid also joint, rescore or attention")
+    parser.add_argument(
+        "--search", help="greedy, beam or lexicon; for a hybrid also joint, rescore or attention"
+    )
     parser.add_argument("--beam", type=positive, help="how many hypotheses a search keeps")
     parser.add_argument(
         "--hotwords",
         default="",
         help="words to favour: a file of one a line, or a list with commas or spaces",
     )
+    words = parser.add_argument_group("lexicon search", "For CTC and LF-MMI models; any of these selects it.")
+    words.add_argument(
+        "--lm", metavar="ARPA", help="a word n-gram, gzipped or not (default: the model's own)"
+    )
+    words.add_argument("--lexicon", metavar="FILE", help="lines of a word and its tokens")
+    words.add_argument("--lm-weight", metavar="X", type=float, help="(default: the model's own, or 1)")
+    words.add_argument("--word-score", metavar="X", type=float, help="added for each word (likewise, or 0)")
+    words.add_argument(
+        "--hotword-score", metavar="X", type=float, help="for each word of a hotword (default: 5)"
+    )
+
+
+def search_keywords(options: Namespace) -> dict[str, Any]:
+    """Those of `jaxspeech.load` that the lexicon search takes."""
+    names = ("lm", "lexicon", "lm_weight", "word_score", "hotword_score", "n_best")
+    return {name: getattr(options, name, None) for name in names}
 
 
 def read_hotwords(text: str) -> list[str]:

@@ -5,7 +5,13 @@ import logging
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from jaxspeech.cli.options import add_model_options, add_search_options, read_hotwords
+from jaxspeech.cli.options import (
+    add_model_options,
+    add_search_options,
+    positive,
+    read_hotwords,
+    search_keywords,
+)
 from jaxspeech.core.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -15,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("audio", metavar="AUDIO", nargs="+", help="WAV or FLAC, at any rate")
     add_model_options(parser)
     add_search_options(parser)
+    parser.add_argument("--n-best", metavar="N", type=positive, help="list the lexicon search's N best texts")
     parser.add_argument(
         "--format", choices=("text", "jsonl", "srt", "vtt"), default="text", help="(default: text)"
     )
@@ -26,6 +33,8 @@ def run(options: Namespace) -> int:
 
     if options.format in ("srt", "vtt") and len(options.audio) > 1:
         raise InputError(f"--format {options.format} takes one audio file at a time")
+    if options.n_best and options.format != "jsonl":
+        raise InputError("--n-best needs --format jsonl")
     if len(options.audio) == 1:  # a mistyped name should not wait for a download
         probe_seconds(as_path(options.audio[0]))
 
@@ -35,7 +44,12 @@ def run(options: Namespace) -> int:
     failed = False
     hotwords = read_hotwords(options.hotwords)
     recognizer = load(
-        options.model, options.precision, search=options.search, beam=options.beam, hotwords=hotwords
+        options.model,
+        options.precision,
+        search=options.search,
+        beam=options.beam,
+        hotwords=hotwords,
+        **search_keywords(options),
     )
     results = recognizer.transcribe_each(options.audio)
     for path, result in zip(options.audio, results, strict=True):
@@ -47,7 +61,10 @@ def run(options: Namespace) -> int:
         elif options.format == "text":
             print(result.text, flush=True)
         elif options.format == "jsonl":
-            print(json.dumps({"audio": path, **asdict(result)}, ensure_ascii=False), flush=True)
+            fields = {
+                key: value for key, value in asdict(result).items() if options.n_best or key != "alternatives"
+            }
+            print(json.dumps({"audio": path, **fields}, ensure_ascii=False), flush=True)
         else:
             print(subtitles(result.words, options.format), end="")
     return int(failed)

@@ -31,13 +31,24 @@ def user_path(text: str) -> Path:
     return as_path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
-def read_text(path: Path) -> str:
-    """UTF-8 whatever the locale, unless a byte-order mark says otherwise. Lines end in LF."""
+def read_bytes(path: Path) -> bytes:
     try:
         with remote_errors(path):
-            raw = path.read_bytes()
+            return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
+
+
+def text_lines(file: Any) -> Iterator[str]:
+    """Those of a binary file that can seek, decoded as `read_text` does."""
+    encoding = _encoding(file.read(4))
+    file.seek(0)
+    return io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 whatever the locale, unless a byte-order mark says otherwise. Lines end in LF."""
+    raw = read_bytes(path)
     encoding = _encoding(raw)
     try:
         text = raw.decode(encoding)

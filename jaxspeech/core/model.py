@@ -60,10 +60,11 @@ class Search:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Losses:
-    """The terms to minimise, and others only to log."""
+    """The terms to minimise, others only to log, and each row's forward-backward gap where there is one."""
 
     terms: dict[str, Term]
     diagnostics: dict[str, Term]
+    gaps: Float32[Array, " batch"] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -144,4 +145,8 @@ class Model(nnx.Module):
 
     def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
         """Statistics of the training audio, by parameter name, for a model that starts from scratch."""
+        return {}
+
+    def measure_labels(self, labels: Iterable[list[int]]) -> dict[str, Array]:
+        """Parameters that each new run estimates from its training labels, whatever it starts from."""
         return {}

@@ -4,8 +4,9 @@ A transcript is a row of slots, each with one or more spellings. A label is `uni
 so plain labels are one slot with one spelling. No two optional slots are neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from random import Random
 
 
 class Mark(IntEnum):
@@ -15,10 +16,25 @@ class Mark(IntEnum):
     OPTIONAL_SLOT = 3
 
 
-def slot_labels(spellings: Sequence[Sequence[int]], vocabulary_size: int, optional: bool = False) -> list[int]:
+def slot_labels(
+    spellings: Sequence[Sequence[int]], vocabulary_size: int, optional: bool = False
+) -> list[int]:
     marks = [Mark.OPTIONAL_SLOT if optional else Mark.SLOT] + [Mark.OTHER_SPELLING] * (len(spellings) - 1)
     return [
         label
         for mark, (first, *rest) in zip(marks, spellings, strict=True)
         for label in (first + mark * vocabulary_size, *rest)
     ]
+
+
+def random_spelling(labels: Iterable[int], vocabulary_size: int, generator: Random) -> list[int]:
+    """One of the unit sequences that the labels allow, each choice being even."""
+    slots: list[list[list[int]]] = []
+    for label in labels:
+        mark, unit = divmod(label, vocabulary_size)
+        if mark >= Mark.SLOT or not slots:
+            slots.append([[], []] if mark == Mark.OPTIONAL_SLOT else [[]])
+        elif mark == Mark.OTHER_SPELLING:
+            slots[-1].append([])
+        slots[-1][-1].append(unit)
+    return [unit for spellings in slots for unit in generator.choice(spellings)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.spellings import Mark
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.text.tokenizer import Tokenizer
 
@@ -60,7 +61,7 @@ class _PackedWords(dict[str, bytes]):
     """Each word's ids and the gap after it. No token spans two words, so each is encoded only once."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.dtype = np.min_scalar_type(len(tokenizer) - 1)
+        self.dtype = np.min_scalar_type(len(tokenizer) * (len(Mark) if tokenizer.choices else 1) - 1)
         self._tokenizer = tokenizer
         self._gap = None if (gap := tokenizer.word_gap()) is None else self._bytes(gap)
 

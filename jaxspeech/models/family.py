@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.model import Model
+from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer
 
 
@@ -17,6 +18,7 @@ class Imported:
     tokenizer: Tokenizer | None
     parameters: dict[str, Any]
     absent: tuple[str, ...] = ()
+    lm: StoredLm | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Any
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import check_version, read_json, read_text
 from jaxspeech.text.characters import CharacterTokenizer
+from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phones import LEXICON_FILE, PhoneTokenizer
 from jaxspeech.text.pieces import DICTIONARY_FILE, PieceTokenizer
 from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
 from jaxspeech.text.vocabulary import FORMAT_VERSION, VOCABULARY_FILE, Tokenizer, WordSpan
@@ -35,6 +37,13 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
         return CharacterTokenizer(tokens, blank, normalizer, saved["delimiter"], _tuple(saved, "reserved"))
     if saved["kind"] == PieceTokenizer.kind:
         return PieceTokenizer(tokens, blank, normalizer, read_text(folder / DICTIONARY_FILE))
+    if saved["kind"] == PhoneTokenizer.kind:
+        rows = filter(None, map(str.split, read_text(folder / LEXICON_FILE).split("\n")))
+        entries = tuple(Entry(word, tuple(units)) for word, *units in rows)
+        used = {saved["silence"], *(unit for entry in entries for unit in entry.units or [""])} - {None}
+        if used != set(tokens[1:]):
+            raise InputError(f"{LEXICON_FILE} holds other units")
+        return PhoneTokenizer(tokens, blank, normalizer, entries, saved["silence"], saved["maps_unknown"])
     if saved["kind"] != SentencePieceTokenizer.kind:
         raise InputError(f"unknown kind {saved['kind']!r}")
     tokenizer = _read_sentencepiece(folder / MODEL_FILE, normalizer)

@@ -46,6 +46,11 @@ class Tokenizer(ABC):
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def choices(self) -> int:
+        """0 for plain labels. For those of `core.spellings`, the most ways into one label."""
+        return 0
+
     def with_normalizer(self, normalizer: Normalizer) -> Self:
         return replace(self, normalizer=normalizer)
 

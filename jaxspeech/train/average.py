@@ -30,7 +30,7 @@ def average(folder: RunFolder, steps: Sequence[int]) -> Bundle:
     if missing := [step for step in steps if step not in folder.saved_steps]:
         raise InputError(f"{folder.path}: has no checkpoint of step {missing[0]}, only of {_listed(folder)}")
     config = folder.saved.config
-    bundle = Bundle(*model_settings(config.model), folder.saved_tokenizer(), {})
+    bundle = Bundle(*model_settings(config.model), folder.saved_tokenizer(), {}, folder.saved_lm())
     structure = bundle.structure()
     trainable, device = (
         structure.trainable(config.train.freeze),

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from jaxspeech.core.settings import NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate, Share
+from jaxspeech.text.kneser_ney import HIGHEST_ORDER
 from jaxspeech.text.normalizer import Case, Form, Punctuation
+from jaxspeech.text.stored_lm import LmWeights
 
 SYNTHETIC_DIGITS = "synthetic-digits"
 SIZE_KEYS = ("batch_seconds", "batch_tokens", "batch_utterances")
@@ -43,6 +45,7 @@ def epochs_in(interval: str) -> int:
 class DataConfig:
     train: str | None = None
     valid: str | None = None
+    lexicon: str | None = None
     valid_share: Rate = 0.05
     durations: Literal["auto", "audio", "manifest"] = "auto"
     batch_seconds: PositiveFloat | None = None
@@ -71,6 +74,13 @@ class TokenizerConfig:
     form: Literal["auto", Form] = "auto"
     case: Literal["auto", Case] = "auto"
     punctuation: Literal["auto", Punctuation] = "auto"
+    silence: bool = True
+    unknown_words: Literal["map", "skip"] = "map"
+
+
+@dataclass(frozen=True)
+class LmConfig(LmWeights):
+    order: Annotated[int, Field(ge=0, le=HIGHEST_ORDER)] = 0
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,8 @@ class OptimizerConfig:
     beta1: Rate = 0.9
     beta2: Rate = 0.98
     epsilon: PositiveFloat = 1e-8
-    clip_norm: PositiveFloat = 5.0
+    clip_norm: PositiveFloat | None = 5.0
+    clip_value: PositiveFloat | None = None
 
 
 @dataclass(frozen=True)
@@ -116,3 +127,4 @@ class Config:
     model: dict[str, Any] = field(default_factory=dict)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     train: LoopConfig = field(default_factory=LoopConfig)
+    lm: LmConfig = field(default_factory=LmConfig)

@@ -11,21 +11,24 @@ import yaml
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import check_version, folder_names, read_json, write_atomic, write_json
 from jaxspeech.core.settings import dump_settings
+from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.train.checkpoints import Checkpoints
 from jaxspeech.train.config import Config
 from jaxspeech.train.config_file import flattened, read_config_file
 from jaxspeech.train.start import model_section, model_settings
+from jaxspeech.train.words import phone_tokenizer
 
 _log = logging.getLogger(__name__)
 
 # Version 1 had no checksums and no scores.json, and took every length from the audio.
 FORMAT_VERSION = 2
-# These change no update. The training data is compared by content instead of by path.
+# These change no update. The training data and the lexicon are compared by content instead of by path.
 _FREE_KEYS = {
     "output",
     "data.train",
     "data.valid",
+    "data.lexicon",
     "data.workers",
     "data.max_bad_share",
     "train.accumulate",
@@ -81,6 +84,22 @@ class RunFolder:
         """A resumed run keeps its vocabulary, whatever a newer SentencePiece would make of the text."""
         return load_tokenizer(self.path / "tokenizer")
 
+    def saved_lm(self) -> StoredLm | None:
+        if not self.saved.config.lm.order:
+            return None
+        if (lm := StoredLm.load(self.path / "tokenizer")) is None:
+            raise InputError(f"{self.path / 'tokenizer'}: damaged: its language model is missing")
+        return lm
+
+    def check_same_lexicon(self, config: Config, saved: Tokenizer) -> None:
+        if not self.resuming:
+            return
+        before, now = self.saved.config.data.lexicon, config.data.lexicon
+        if bool(before) != bool(now):
+            raise self._refusal(f"data.lexicon was {before} and is now {now}")
+        if now and phone_tokenizer(now, config.tokenizer, saved.normalizer) != saved:
+            raise self._refusal(f"the entries of {now} have changed")
+
     def check_same_run(self, config: Config, data: str) -> None:
         if not self.resuming:
             if "metrics.jsonl" in self._names:
@@ -103,12 +122,14 @@ class RunFolder:
         for key in sorted(_LENGTH_KEYS & changes.keys()):
             _log.warning("%s; the schedule follows the new length from here", changes[key])
 
-    def begin(self, saved: Saved, tokenizer: Tokenizer) -> None:
+    def begin(self, saved: Saved, tokenizer: Tokenizer, lm: StoredLm | None) -> None:
         record = {"format_version": FORMAT_VERSION, "data": saved.data, "inherited": saved.inherited}
         write_json(self.path / "run.json", record)
         settings = yaml.safe_dump(dump_settings(saved.config), sort_keys=False, allow_unicode=True)
         write_atomic(self.path / "config.yaml", settings)
         tokenizer.save(self.path / "tokenizer")
+        if lm:
+            lm.save(self.path / "tokenizer")
 
     def _refusal(self, difference: str) -> InputError:
         return InputError(f"{self.path}: cannot resume, as {difference}; undo that, or {_ELSEWHERE}")

@@ -1,4 +1,4 @@
-"""AdamW after clipping by global norm, and its learning-rate schedules."""
+"""AdamW after clipping, and its learning-rate schedules."""
 
 from collections.abc import Callable
 
@@ -39,4 +39,6 @@ def make_optimizer(config: OptimizerConfig, schedule: Schedule) -> optax.Gradien
         weight_decay=config.weight_decay,
         mask=lambda parameters: {name: name.endswith("kernel") for name in parameters},
     )
-    return optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
+    by_value = [optax.clip(config.clip_value)] if config.clip_value else []
+    by_norm = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    return optax.chain(*by_value, by_norm, adamw)

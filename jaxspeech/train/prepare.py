@@ -28,10 +28,11 @@ from jaxspeech.train.lock import held
 from jaxspeech.train.screening import ShortRows
 from jaxspeech.train.start import choose_tokenizer, find_start, first_parameters
 from jaxspeech.train.trainer import Trainer
+from jaxspeech.train.words import report_missing_words, word_model
 from jaxspeech.zoo import Bundle
 
 # Each host may keep its own copy of the files, wherever it likes.
-_OWN_KEYS = ("output", "init", "data.train", "data.valid", "data.workers", "train.memory_gb")
+_OWN_KEYS = ("output", "init", "data.train", "data.valid", "data.lexicon", "data.workers", "train.memory_gb")
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,18 @@ def _prepare(config: Config, path: Path, check_hold: Callable[[], None]) -> Run:
 
         texts = [utterance.text for utterance in dataset.train]
         tokenizer = (
-            folder.saved_tokenizer() if folder.resuming else choose_tokenizer(config.tokenizer, start, texts)
+            folder.saved_tokenizer()
+            if folder.resuming
+            else choose_tokenizer(config.tokenizer, start, texts, data.lexicon)
         )
+        folder.check_same_lexicon(config, tokenizer)
+        report_missing_words(dataset.train, tokenizer)
         examples = dataset.encode(tokenizer, data.max_seconds)
-        bundle = Bundle(start.family, start.model_config, tokenizer, {})
+        lm = folder.saved_lm() if folder.resuming else word_model(config.lm, texts, tokenizer)
+        bundle = Bundle(start.family, start.model_config, tokenizer, {}, lm)
         structure = bundle.structure(precision, config.train.rematerialize)
+        if lm and "beam" not in structure.model.search_methods:
+            raise InputError(f"lm.order needs a CTC or LF-MMI model, not a {start.family.name} one")
         extras = Extras(structure.model.needs, examples, tokenizer, config.seed)
         plan, short_rows = _plan(config, examples, structure.model)
         steps = config.train.steps or sum(map(plan.batches_in, range(config.train.epochs)))
@@ -111,7 +119,7 @@ def _prepare(config: Config, path: Path, check_hold: Callable[[], None]) -> Run:
     trainer = Trainer(structure, parameters, config, steps)
     with hosts.together():
         if hosts.is_main():
-            folder.begin(saved, tokenizer)
+            folder.begin(saved, tokenizer, lm)
     with hosts.together():
         if not exists(path / "run.json"):
             raise InputError(

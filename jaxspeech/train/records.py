@@ -6,15 +6,19 @@ import shlex
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists
 from jaxspeech.data.loader import LoadedBatch
+from jaxspeech.text.quoting import quote
 from jaxspeech.train.config import SYNTHETIC_DIGITS
 from jaxspeech.train.memory import process_bytes
 from jaxspeech.train.prepare import Run
 
 _log = logging.getLogger(__name__)
+
+_WIDEST_GAP = 1.0
 
 
 def announce(run: Run) -> None:
@@ -51,6 +55,9 @@ def step_record(run: Run, loaded: LoadedBatch, metrics: dict[str, Any], unreadab
     numbers, samples = metrics.pop("utterances"), metrics.pop("samples")
     short = numbers[(numbers >= 0) & ~metrics.pop("usable")].tolist()
     run.short_rows.add(short, " once sped up" * (max(run.config.data.speeds) > 1))
+    if (gaps := metrics.pop("gaps", None)) is not None:
+        metrics["forward_backward_gap"] = gaps.max()
+        _warn_of_gaps(run, int(metrics["step"]), numbers, gaps)
     real = int(samples.sum(dtype="int64"))
     return {
         "step": int(metrics.pop("step")),
@@ -63,6 +70,18 @@ def step_record(run: Run, loaded: LoadedBatch, metrics: dict[str, Any], unreadab
         "compilations": run.trainer.compilations,
         "host_memory_gb": round(process_bytes() / 1e9, 4),
     }
+
+
+def _warn_of_gaps(run: Run, step: int, numbers: np.ndarray, gaps: np.ndarray) -> None:
+    if len(wide := np.flatnonzero(gaps > _WIDEST_GAP)):
+        worst = wide[gaps[wide].argmax()]
+        utterance, others = run.examples[numbers[worst]].utterance, len(wide) - 1
+        _log.warning(
+            "step %d: %s: the forward and backward totals of utterance %s differ by %.3g%s; the network's "
+            "outputs are huge, so consider a lower optimizer.learning_rate",
+            *(step, utterance.where, quote(utterance.id), gaps[worst]),
+            f", and those of {others} more by over {_WIDEST_GAP:g}" * bool(others),
+        )
 
 
 def stuck(run: Run, record: dict[str, Any]) -> InputError | None:

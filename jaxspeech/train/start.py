@@ -22,10 +22,12 @@ from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer,
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Config, TokenizerConfig
 from jaxspeech.train.config_file import flattened, nested
+from jaxspeech.train.words import phone_tokenizer
 from jaxspeech.zoo import FAMILIES, check_parameters, find_family, read_model
 
 _log = logging.getLogger(__name__)
 
+_COUNTED_UTTERANCES = 30_000
 _MEASURED_UTTERANCES = 1000
 _MEASURED_SECONDS = 8
 _MEASURED_SECONDS_IN_ALL = 2500
@@ -81,14 +83,23 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
     return start
 
 
-def choose_tokenizer(config: TokenizerConfig, start: Start, texts: Sequence[str]) -> Tokenizer:
+def choose_tokenizer(
+    config: TokenizerConfig, start: Start, texts: Sequence[str], lexicon: str | None = None
+) -> Tokenizer:
     chosen: dict[str, Any] = {
         key: value for key in ("form", "case", "punctuation") if (value := getattr(config, key)) != "auto"
     }
-    if config.kind == "auto" and start.pretrained and (inherited := start.pretrained.tokenizer):
+    if (
+        config.kind == "auto"
+        and not lexicon
+        and start.pretrained
+        and (inherited := start.pretrained.tokenizer)
+    ):
         return inherited.with_normalizer(replace(inherited.normalizer, **chosen))
     # Text of one case is saved as a rule, so that references in the other case are scored fairly.
     normalizer = replace(Normalizer(case=only_case(texts)), **chosen)
+    if lexicon:
+        return phone_tokenizer(lexicon, config, normalizer)
     if config.kind == "sentencepiece":
         return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
     return (PieceTokenizer if config.kind == "chinese" else CharacterTokenizer).build(texts, normalizer)
@@ -101,10 +112,20 @@ def first_parameters(
     train: Sequence[Utterance],
     config: Config,
 ) -> Parameters:
+    labels = (
+        tokenizer.encode(row.text)
+        for row in _evenly(train, _COUNTED_UTTERANCES)
+        if not tokenizer.unknown(row.text)
+    )
+    estimated = structure.model.measure_labels(labels)
     if start.pretrained:
+        parts = set(map(_part, estimated))
+        for name in [name for name in start.pretrained.parameters if _part(name) in parts]:
+            del start.pretrained.parameters[name]
+        start.pretrained.parameters.update(estimated)
         added = _change_parts(structure, start.family, start.pretrained.parameters)
         return inherited_parameters(structure, start.pretrained, tokenizer, config, added)
-    parameters = structure.initialize(config.seed)
+    parameters = structure.initialize(config.seed) | estimated
     if not hosts.is_main():  # it shares what it measures
         return parameters
     return parameters | structure.model.measure(_sample(train, structure.model.sample_rate))
@@ -171,10 +192,14 @@ def _matching_rows(old: Tokenizer, new: Tokenizer) -> np.ndarray:
     return rows
 
 
+def _evenly(utterances: Sequence[Utterance], most: int) -> Sequence[Utterance]:
+    return utterances[:: max(-(-len(utterances) // most), 1)]
+
+
 def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padded]:
     """The start of evenly spaced utterances, all in one shape."""
     width = _MEASURED_SECONDS * sample_rate
-    chosen, problems = utterances[:: -(-len(utterances) // _MEASURED_UTTERANCES)], []
+    chosen, problems = _evenly(utterances, _MEASURED_UTTERANCES), []
     seconds = sum(min(utterance.seconds, _MEASURED_SECONDS) for utterance in chosen)
     chosen = chosen[:: int(seconds / _MEASURED_SECONDS_IN_ALL) + 1]
     for utterance in chosen:

@@ -55,6 +55,8 @@ class TrainStep:
             "utterances": whole.utterances,
             "samples": whole.audio.lengths,
         }
+        if losses.gaps is not None:
+            metrics["gaps"] = losses.gaps
         return self._advance(state, gradients, finite, applied), metrics
 
     def _accumulate(
@@ -77,7 +79,8 @@ class TrainStep:
             return jax.tree.map(jnp.add, total, gradients), losses
 
         gradients, losses = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, state.trained), micro_batches)
-        return gradients, jax.tree.map(lambda each: each.sum(axis=0), losses)
+        terms, diagnostics = jax.tree.map(lambda each: each.sum(axis=0), (losses.terms, losses.diagnostics))
+        return gradients, Losses(terms, diagnostics, jax.tree.map(jnp.ravel, losses.gaps))
 
     def _bind(self, parameters: Parameters) -> Model:
         """A stack gathers its own parameters, one layer at a time."""

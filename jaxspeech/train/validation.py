@@ -10,6 +10,7 @@ import jax
 from jaxspeech.data.corpus import fingerprint
 from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
 from jaxspeech.recognizer import Recognizer
+from jaxspeech.searching import choose_search
 from jaxspeech.train import hosts
 from jaxspeech.train.checkpoints import Damaged
 from jaxspeech.train.memory import if_out_of_memory
@@ -29,7 +30,9 @@ class Validation:
 
     def __init__(self, run: Run, step: int, should_stop: Callable[[], object]) -> None:
         self._run, self._should_stop = run, should_stop
-        self._recognizer = Recognizer(run.bundle, run.structure.precision, run.trainer.placement.by_local_row)
+        self._recognizer = Recognizer(
+            run.bundle, run.structure.precision, run.trainer.placement.by_local_row, choose_search(run.bundle)
+        )
         self.latest: Evaluation | None = None
         with hosts.together():
             self.scores = Scores.read(run.folder.scores).up_to(step)

@@ -21,5 +21,6 @@ FAMILY = Family(
     ConformerConfig,
     Conformer,
     (_EXAMPLE,),
-    adjustable=("dropout", "layer_drop", "spec_augment"),
+    adjustable=("dropout", "layer_drop", "spec_augment", "criterion"),
+    optional_parts=("bigram",),
 )

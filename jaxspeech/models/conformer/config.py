@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from jaxspeech.core.settings import Positive, Rate
+from jaxspeech.models.criterion import Criterion
 from jaxspeech.ops.fbank import Fbank
 from jaxspeech.ops.masking import SpecAugment
 
@@ -21,6 +22,7 @@ class ConformerConfig:
     convolution_taps: Positive = 31
     dropout: Rate = 0.1
     layer_drop: Rate = 0.0
+    criterion: Criterion = field(default_factory=Criterion)
 
     def __post_init__(self) -> None:
         if self.width % self.heads:

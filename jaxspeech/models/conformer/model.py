@@ -18,7 +18,7 @@ from jaxspeech.ops.dropout import dropout
 
 class Conformer(CtcModel):
     def __init__(self, config: ConformerConfig, vocabulary_size: int, blank: int) -> None:
-        super().__init__(config.width, vocabulary_size, blank)
+        super().__init__(config.width, vocabulary_size, blank, config.criterion)
         self.config = config
         self.sample_rate = config.fbank.sample_rate
         self.frame_seconds = Subsampling.factor * config.fbank.hop / self.sample_rate

@@ -35,6 +35,7 @@ FAMILY = Family(
     Wav2Vec2Config,
     Wav2Vec2,
     (_BASE, _LARGE),
-    adjustable=("*dropout", "layer_drop", "*_mask_*"),
+    adjustable=("*dropout", "layer_drop", "*_mask_*", "criterion"),
+    optional_parts=("bigram",),
     import_folder=import_transformers,
 )

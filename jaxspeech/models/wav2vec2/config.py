@@ -1,9 +1,10 @@
 """wav2vec2's settings: the keys under `model`. The defaults are the base model's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from jaxspeech.core.settings import Positive, PositiveFloat, Rate, Share
+from jaxspeech.models.criterion import Criterion
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Wav2Vec2Config:
     time_mask_span: Positive = 10
     channel_mask_share: Share = 0.0
     channel_mask_span: Positive = 10
+    criterion: Criterion = field(default_factory=Criterion)
 
     def __post_init__(self) -> None:
         if not 0 < len(self.feature_channels) == len(self.feature_taps) == len(self.feature_strides):

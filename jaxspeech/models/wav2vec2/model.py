@@ -61,7 +61,7 @@ class Block(Stackable):
 
 class Wav2Vec2(CtcModel):
     def __init__(self, config: Wav2Vec2Config, vocabulary_size: int, blank: int) -> None:
-        super().__init__(config.width, vocabulary_size, blank)
+        super().__init__(config.width, vocabulary_size, blank, config.criterion)
         self.config = config
         self.feature_encoder = FeatureEncoder(config)
         self.feature_norm = LayerNorm(config.feature_channels[-1], config.norm_epsilon)

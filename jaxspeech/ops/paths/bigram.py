@@ -84,7 +84,9 @@ class UnitModel(ABC):
     def _move(self, states: States) -> States:
         """A unit goes on with weight 1, and cannot follow itself but through a blank."""
         units, either = jnp.arange(states.shape[-1]), states[:, 0] + states[:, 1]
-        return jnp.stack([self.spread(either) + (1 - self.probability(units, units)) * states[:, 0], either], 1)
+        return jnp.stack(
+            [self.spread(either) + (1 - self.probability(units, units)) * states[:, 0], either], 1
+        )
 
 
 @jax.tree_util.register_dataclass

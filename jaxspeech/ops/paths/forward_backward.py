@@ -51,6 +51,14 @@ def mmi_loss(scores: Padded, numerator: Graph, bigram: UnitModel | None) -> Path
     return PathSum(loss, jnp.where(wanted.has_path, jnp.maximum(gap, wanted.gap), 0), wanted.has_path)
 
 
+def log_posteriors(scores: Padded, graph: Graph | UnitModel) -> Padded:
+    """For each frame and unit, the log share of all paths' weight that passes there."""
+    relative, _ = _below_peaks(scores)
+    with always_float32():
+        shares = graph.passes(relative.values.swapaxes(0, 1), relative.mask.T).occupancy.swapaxes(0, 1)
+    return scores.with_values(jnp.log(shares + jnp.finfo(jnp.float32).tiny))
+
+
 def _below_peaks(scores: Padded) -> tuple[Padded, Float32[Array, " batch"]]:
     """The scores less each frame's largest, and each row's sum of those."""
     if scores.values.ndim != 3 or not scores.values.shape[1]:

@@ -17,7 +17,7 @@ _NEVER = 1 << 24
 
 @dataclass(frozen=True)
 class Transcripts:
-    """`choices` is the most ways into a label: the most spellings of a word, plus one for an optional slot."""
+    """`choices` is the most ways into a label: a word's most spellings, plus one for an optional slot."""
 
     labels: Padded
     vocabulary_size: int

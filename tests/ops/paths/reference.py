@@ -71,7 +71,8 @@ def expansions(slots):
     """Each unit sequence of `(spellings, optional)` slots, with its weight."""
     weights = defaultdict(float)
     options = [
-        [(tuple(each), (0.5 if optional else 1) / len(spellings)) for each in spellings] + [((), 0.5)] * optional
+        [(tuple(each), (0.5 if optional else 1) / len(spellings)) for each in spellings]
+        + [((), 0.5)] * optional
         for spellings, optional in slots
     ]
     for chosen in itertools.product(*options):

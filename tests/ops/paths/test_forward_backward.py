@@ -48,10 +48,15 @@ def random_bigram(generator, units, kind):
         values = log_softmax(2 * generator.standard_normal((units, units)), axis=1)
         return Bigram.from_log_probabilities(values, BLANK), values
     successors = generator.integers(units, size=(units, 2))
-    own, unigram = log_softmax(generator.normal(size=(units, 3)), 1), log_softmax(generator.normal(size=units))
+    own, unigram = (
+        log_softmax(generator.normal(size=(units, 3)), 1),
+        log_softmax(generator.normal(size=units)),
+    )
     dense = np.exp(own[:, 2:] + unigram)
     np.add.at(dense, (np.arange(units)[:, None], successors), np.exp(own[:, :2]))
-    return BackoffBigram.from_log_probabilities(successors, own[:, :2], own[:, 2], unigram, BLANK), np.log(dense)
+    return BackoffBigram.from_log_probabilities(successors, own[:, :2], own[:, 2], unigram, BLANK), np.log(
+        dense
+    )
 
 
 def random_slots(generator, words, units, longest=2):
@@ -103,7 +108,9 @@ def test_the_loss_over_several_spellings_matches_brute_force(kind):
     for row, spelt in zip(rows_of(scores), map(expansions, rows), strict=True):
         wanted = by_brute_force(row, lambda units, spelt=spelt: spelt[units] * language(units), BLANK)
         every = by_brute_force(row, language, BLANK)
-        expected.append((every[0] - wanted[0], every[1] - wanted[1]) if wanted[1].any() else (0, 0 * every[1]))
+        expected.append(
+            (every[0] - wanted[0], every[1] - wanted[1]) if wanted[1].any() else (0, 0 * every[1])
+        )
     result, gradient = with_gradient(mmi_loss, scores, jax.jit(transcripts.graph)(), bigram)
     expect(result, gradient, expected)
     assert 10 < result.has_path.sum() < 24
@@ -145,7 +152,9 @@ def test_the_gradient_of_the_weights_is_the_slope_of_the_loss(kind):
     def loss(changes):
         changed = replace(bigram, **{name: value * jnp.exp(changes[name]) for name, value in start.items()})
         weights, finals = graph.weights + changes["weights"], graph.finals + changes["finals"]
-        return mmi_loss(scores, replace(graph, weights=weights, finals=finals), changed).total @ jnp.arange(1.0, 5)
+        return mmi_loss(scores, replace(graph, weights=weights, finals=finals), changed).total @ jnp.arange(
+            1.0, 5
+        )
 
     zeros = jax.tree.map(jnp.zeros_like, start | {"weights": graph.weights, "finals": graph.finals})
     for name, gradient in jax.jit(jax.grad(loss))(zeros).items():
@@ -177,14 +186,19 @@ def test_the_loss_is_not_negative_where_two_choices_spell_the_same_units():
     np.testing.assert_allclose(result.total, np.log(2), rtol=1e-5)  # two of the four choices
 
 
-@pytest.mark.parametrize(("frames", "words", "scale"), [(300, 20, 2500), (10_000, 200, 3), (10_000, 200, 100)])
+@pytest.mark.parametrize(
+    ("frames", "words", "scale"), [(300, 20, 2500), (10_000, 200, 3), (10_000, 200, 100)]
+)
 def test_exploded_outputs_and_long_utterances_stay_finite_and_right(frames, words, scale):
     generator = np.random.default_rng(7)
     (bigram, values), units = random_bigram(generator, 12, "dense"), generator.integers(2, 12, words)
     scores = random_scores(generator, [frames], 12, scale)
     scores = scores.with_values(jax.nn.log_softmax(scores.values))
     graph = jax.jit(Transcripts(Padded.from_rows([units.astype(np.int32)]), 12, BLANK).graph)()
-    chain = [(at, at + 1, *pair) for at, pair in enumerate(zip(units, values[[BLANK, *units[:-1]], units], strict=True))]
+    chain = [
+        (at, at + 1, *pair)
+        for at, pair in enumerate(zip(units, values[[BLANK, *units[:-1]], units], strict=True))
+    ]
     wanted = in_float64(rows_of(scores)[0], chain, {words: values[units[-1], BLANK]}, BLANK)
     every = in_float64(rows_of(scores)[0], *bigram_arcs(values, BLANK), BLANK)
     assert wanted[0] < (-658_000 if scale > 3 else -10_000)

@@ -1,0 +1,50 @@
+"""Estimate a Kneser-Ney word n-gram from text, and write it as an ARPA file."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import exists, make_folder, read_lines, user_path, write_atomic
+from jaxspeech.text.kneser_ney import HIGHEST_ORDER, estimate
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", nargs="+", help="a sentence a line, or a .jsonl manifest")
+    parser.add_argument("--output", "-o", metavar="ARPA", required=True, help="gzipped if it ends in .gz")
+    parser.add_argument(
+        "--order", type=int, choices=range(1, HIGHEST_ORDER + 1), default=3, help="(default: 3)"
+    )
+    parser.add_argument("--case", choices=("keep", "lower", "upper"), default="keep", help="(default: keep)")
+    parser.add_argument("--punctuation", choices=("keep", "remove"), default="keep", help="(default: keep)")
+
+
+def run(options: Namespace) -> int:
+    from jaxspeech.text.arpa import format_arpa
+    from jaxspeech.text.normalizer import Normalizer
+
+    output, normalizer = (
+        user_path(options.output),
+        Normalizer(case=options.case, punctuation=options.punctuation),
+    )
+    if exists(output) and not output.name.lower().removesuffix(".gz").endswith((".arpa", ".lm")):
+        raise InputError(f"{output}: exists, and is replaced only if its name ends in .arpa or .arpa.gz")
+    sentences = (normalizer(line).split() for name in options.text for line in _lines(name))
+    model = estimate(filter(None, sentences), options.order)
+    make_folder(output.parent)
+    write_atomic(output, format_arpa(model, gzipped=output.suffix.lower() == ".gz"))
+    print(
+        f"{output}: " + ", ".join(f"{len(table.keys)} {n}-grams" for n, table in enumerate(model.tables, 1))
+    )
+    return 0
+
+
+def _lines(name: str) -> Iterator[str]:
+    from jaxspeech.data.manifest import read_manifest
+
+    if (path := user_path(name)).suffix.lower() not in (".jsonl", ".json"):
+        return (line.removeprefix("\ufeff") for line in read_lines(path))
+    if (manifest := read_manifest(path)).problems:
+        raise InputError(
+            f"{manifest.problems[0]} ({len(manifest.problems)} bad rows; jaxspeech inspect lists them)"
+        )
+    return (utterance.text for utterance in manifest.utterances)

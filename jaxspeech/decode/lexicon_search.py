@@ -1,0 +1,183 @@
+"""CTC prefix beam search through a tree of words. It runs on the host, where the n-gram is."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxspeech.decode.word_tree import Context, Node, Word, WordScores
+from jaxspeech.text.vocabulary import WordSpan
+
+DEFAULT_BEAM = 32
+MARGIN = 25.0
+_TOKENS_A_FRAME = 64
+_NEVER = -1e30
+
+
+class Found(NamedTuple):
+    """A text, the tokens of one of its spellings, and where among them each word is."""
+
+    score: float
+    tokens: list[int]
+    spans: list[WordSpan]
+
+
+@dataclass(slots=True)
+class _Hypothesis:
+    """`quiet` and `sounding` sum the paths that end in a blank and in `last`.
+
+    `trace` is `(earlier trace, token, the word that it ends)`.
+    """
+
+    history: int
+    node: Node
+    last: int
+    context: Context
+    language: float
+    trace: Any
+    quiet: float = _NEVER
+    sounding: float = _NEVER
+
+
+def _add(first: float, second: float) -> float:
+    if first < second:
+        first, second = second, first
+    return first + math.log1p(math.exp(second - first)) if second > first - 20 else first
+
+
+@dataclass(frozen=True)
+class LexiconSearch:
+    """`pause` may stand between words any number of times. If it is a delimiter, spellings end with it.
+
+    A frame keeps `beam * n_best` hypotheses within `margin` of the best, and `n_best` of any that share
+    their future.
+    """
+
+    root: Node
+    scores: WordScores
+    blank: int
+    pause: int | None = None
+    beam: int = DEFAULT_BEAM
+    n_best: int | None = None
+    margin: float = MARGIN
+
+    def __call__(self, logits: np.ndarray) -> list[Found]:
+        """The best texts of one row, best first."""
+        shifted = logits - logits.max(axis=-1, keepdims=True)
+        frames = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        histories: dict[tuple[int, Word], int] = {}
+        hypotheses = [_Hypothesis(0, self.root, self.blank, self.scores.start, 0.0, None, quiet=0.0)]
+        for time, (frame, ranking) in enumerate(zip(frames, (-frames).argsort(axis=-1), strict=True)):
+            likely = ranking[ranking != self.blank][:_TOKENS_A_FRAME]
+            tokens = list(zip(likely.tolist(), frame[likely].tolist(), strict=True))
+            following = self._advance(hypotheses, frame, tokens, histories)
+            between_words = max((each for each in following if each.node is self.root), key=self._rank)
+            hypotheses = following if time == len(frames) - 1 else self._pruned(following, between_words)
+        return self._finished(hypotheses)
+
+    def _advance(
+        self,
+        hypotheses: list[_Hypothesis],
+        frame: np.ndarray,
+        tokens: list[tuple[int, float]],
+        histories: dict[tuple[int, Word], int],
+    ) -> list[_Hypothesis]:
+        root, after, blank_score = self.root, self.scores.after, frame.item(self.blank)
+        totals, following = [_add(old.quiet, old.sounding) for old in hypotheses], {}
+        for old, total in zip(hypotheses, totals, strict=True):
+            stays = total + blank_score, old.sounding + frame.item(old.last)
+            key = old.history, old.node, old.last
+            following[key] = _Hypothesis(*key, old.context, old.language, old.trace, *stays)
+        # The best ranks so far. What cannot enter them is never built.
+        room, ranks = self.beam * self._copies, sorted(map(self._rank, following.values()))
+        floor = ranks[-1] - self.margin
+
+        def reach(
+            key: tuple[int, Node, int], context: Context, language: float, trace: Any, paths: float
+        ) -> None:
+            nonlocal floor
+            if known := following.get(key):
+                known.sounding = _add(known.sounding, paths)
+            elif (rank := paths + language + key[1].guess) > floor:
+                following[key] = _Hypothesis(*key, context, language, trace, _NEVER, paths)
+                (heapq.heappush if len(ranks) < room else heapq.heappushpop)(ranks, rank)
+                floor = max(floor, rank - self.margin, ranks[0] if len(ranks) >= room else _NEVER)
+
+        for old, total in zip(hypotheses, totals, strict=True):
+            history, node, context, language = old.history, old.node, old.context, old.language
+            hope = total + language + self.scores.headroom
+            for token, score in tokens:
+                if hope + score < floor:
+                    break
+                if (paths := score + (old.quiet if token == old.last else total)) < _NEVER / 2:
+                    continue
+                if token == self.pause and node is root:
+                    reach((history, root, token), context, language, (old.trace, token, None), paths)
+                if (child := node.children.get(token)) is None:
+                    continue
+                if child.children:
+                    reach((history, child, token), context, language, (old.trace, token, None), paths)
+                for word in child.words:
+                    gain, later = after(context, word)
+                    longer = histories.setdefault((history, word), len(histories) + 1)
+                    reach((longer, root, token), later, language + gain, (old.trace, token, word), paths)
+        return list(following.values())
+
+    def _pruned(self, hypotheses: list[_Hypothesis], between_words: _Hypothesis) -> list[_Hypothesis]:
+        """One between words always stays, so that audio which stops inside a word still has a text."""
+        ranked = sorted(((self._rank(each), each) for each in hypotheses), key=itemgetter(0), reverse=True)
+        kept, futures = [], Counter[Any]()
+        for rank, each in ranked:
+            if rank < ranked[0][0] - self.margin or len(kept) == self.beam * self._copies:
+                break
+            futures[future := (each.context, each.node, each.last)] += 1
+            if futures[future] <= self._copies:
+                kept.append(each)
+        return kept if any(each is between_words for each in kept) else [*kept, between_words]
+
+    @property
+    def _copies(self) -> int:
+        return self.n_best or 1
+
+    @staticmethod
+    def _rank(hypothesis: _Hypothesis) -> float:
+        return _add(hypothesis.quiet, hypothesis.sounding) + hypothesis.language + hypothesis.node.guess
+
+    def _finished(self, hypotheses: list[_Hypothesis]) -> list[Found]:
+        texts: dict[tuple[str, ...], Found] = {}
+        for score, trace in sorted(self._endings(hypotheses), key=itemgetter(0), reverse=True):
+            found = self._unwound(score, trace)
+            if known := texts.get(text := tuple(span.word for span in found.spans)):
+                found = known._replace(score=_add(known.score, score))
+            texts[text] = found
+        return heapq.nlargest(self._copies, texts.values(), key=itemgetter(0))
+
+    def _endings(self, hypotheses: list[_Hypothesis]) -> Iterator[tuple[float, Any]]:
+        for each in hypotheses:
+            score = _add(each.quiet, each.sounding) + each.language
+            if each.node is self.root:
+                yield score + self.scores.ending(each.context), each.trace
+            elif self.pause is not None and (delimited := each.node.children.get(self.pause)):
+                for word in delimited.words:  # the last word needs no delimiter
+                    gain, context = self.scores.after(each.context, word)
+                    yield score + gain + self.scores.ending(context), (*each.trace[:2], word)
+
+    def _unwound(self, score: float, trace: Any) -> Found:
+        steps = []
+        while trace:
+            trace, *step = trace
+            steps.append(step)
+        spans, inside = [], []
+        for position, (token, word) in enumerate(reversed(steps)):
+            inside += [position] * (token != self.pause)
+            if word:
+                spans.append(
+                    WordSpan(word.text, min(inside, default=position), max(inside, default=position))
+                )
+                inside = []
+        return Found(score, [token for token, _ in reversed(steps)], spans)

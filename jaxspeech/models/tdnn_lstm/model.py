@@ -1,0 +1,77 @@
+"""Convolutions over time, then residual LSTM layers."""
+
+import math
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import PolicyModule, Stackable, parameter
+from jaxspeech.core.types import Lengths
+from jaxspeech.models.ctc import CtcModel
+from jaxspeech.models.tdnn_lstm.config import TdnnLstmConfig
+from jaxspeech.nn.frontend import Frontend
+from jaxspeech.nn.lstm import Lstm
+from jaxspeech.nn.stack import run_stacked, stacked
+from jaxspeech.ops.convolution import strided_convolution
+from jaxspeech.ops.dropout import dropout
+
+_TAPS = 3
+
+
+def _standardized(frames: Array) -> Array:
+    """Each frame on its own, where the original's BatchNorm would depend on the batch."""
+    return jax.nn.standardize(frames, epsilon=1e-5, algorithm="stable")
+
+
+class TimeDelay(PolicyModule):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        self.kernel = parameter(_TAPS * inputs, width, deviation=(_TAPS * inputs) ** -0.5)
+        self.bias = parameter(width, deviation=0.1)  # a masked frame must not be all zeros at the norm
+        self.stride = stride
+
+    def __call__(self, inputs: Padded) -> Padded:
+        padded = jnp.pad(inputs.filled(), ((0, 0), (_TAPS // 2, _TAPS // 2), (0, 0)))
+        outputs = strided_convolution(padded, self.kernel[...], self.stride, self.policy) + self.bias[...]
+        return Padded(_standardized(jax.nn.relu(outputs)), -(-inputs.lengths // self.stride))
+
+
+class Block(Stackable):
+    def __init__(self, config: TdnnLstmConfig) -> None:
+        directions = (False, True)[: 1 + config.bidirectional]
+        self.lstms = nnx.List(
+            [Lstm(config.width, config.width // len(directions), way) for way in directions]
+        )
+        self.dropout_rate = config.dropout
+
+    def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:
+        outputs = _standardized(jnp.concatenate([lstm(inputs).values for lstm in self.lstms], axis=-1))
+        return inputs.with_values(inputs.values + dropout(outputs, self.dropout_rate, keys))
+
+
+class TdnnLstm(CtcModel):
+    def __init__(self, config: TdnnLstmConfig, vocabulary_size: int, blank: int) -> None:
+        super().__init__(config.width, vocabulary_size, blank, config.criterion)
+        self.config = config
+        self.frontend = Frontend(config.fbank, config.cmvn, config.spec_augment)
+        widths = [config.fbank.bins] + [config.width] * (len(config.strides) - 1)
+        self.delays = nnx.List(map(TimeDelay, widths, [config.width] * len(widths), config.strides))
+        self.blocks = stacked(Block(config), config.layers)
+        self.sample_rate = config.fbank.sample_rate
+        self.frame_seconds = math.prod(config.strides) * self.frontend.frame_seconds
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return -(-self.frontend.output_lengths(lengths) // math.prod(self.config.strides))
+
+    def encode(self, audio: Padded, keys: Keys | None) -> Padded:
+        frames = self.frontend(audio, fold(keys, "frontend"))
+        for delay in self.delays:
+            frames = delay(frames)
+        return run_stacked(self.blocks, frames, fold(keys, "blocks"))
+
+    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
+        return {f"frontend.{name}": value for name, value in self.frontend.measure(audio).items()}

@@ -1,0 +1,70 @@
+"""The LSTM's recurrence, whose kernel gets its gradient in one product after the frames."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import jmp
+from jaxtyping import Array, Bool, Float32
+
+from jaxspeech.ops.product import linear
+
+_State = tuple[Array, Array]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def recurrence(
+    policy: jmp.Policy,
+    reverse: bool,
+    projected: Float32[Array, "time batch gate"],
+    real: Bool[Array, "time batch"],
+    kernel: Float32[Array, "width gate"],
+) -> Float32[Array, "time batch width"]:
+    """The gates are input, forget, cell and output. The state moves on real frames only."""
+    return _forward(policy, reverse, projected, real, kernel)[0]
+
+
+def _advance(state: _State, gates: Array, real: Array) -> _State:
+    write, keep, news, read = jnp.split(gates, 4, axis=-1)
+    cell = _sigmoid(keep) * state[1] + _sigmoid(write) * jnp.tanh(news)
+    output = _sigmoid(read) * jnp.tanh(cell)
+    return jnp.where(real[:, None], output, state[0]), jnp.where(real[:, None], cell, state[1])
+
+
+def _sigmoid(values: Array) -> Array:
+    return 0.5 + 0.5 * jnp.tanh(0.5 * values)  # one kernel with its neighbours, and no division
+
+
+def _forward(
+    policy: jmp.Policy, reverse: bool, projected: Array, real: Array, kernel: Array
+) -> tuple[Array, tuple[_State, Array, Array, Array]]:
+    def step(state: _State, frame: tuple[Array, Array]) -> tuple[_State, tuple[_State, Array]]:
+        gates = frame[0] + linear(state[0], kernel, policy)
+        state = _advance(state, gates, frame[1])
+        return state, (state, gates)
+
+    zeros = jnp.zeros((projected.shape[1], len(kernel)))
+    states, gates = jax.lax.scan(step, (zeros, zeros), (projected, real), reverse=reverse)[1]
+    return states[0], (states, gates, real, kernel)
+
+
+def _backward(
+    policy: jmp.Policy, reverse: bool, saved: tuple[_State, Array, Array, Array], cotangent: Array
+) -> tuple[Array, None, Array]:
+    states, gates, real, kernel = saved
+    zeros, transposed = jnp.zeros_like(cotangent[0]), kernel.T
+    before = tuple(
+        jnp.concatenate([each[1:], zeros[None]] if reverse else [zeros[None], each[:-1]]) for each in states
+    )
+
+    def step(later: _State, frame: tuple[_State, Array, Array, Array]) -> tuple[_State, Array]:
+        _, pull = jax.vjp(partial(_advance, real=frame[2]), frame[0], frame[1])
+        (to_output, to_cell), to_gates = pull((later[0] + frame[3], later[1]))
+        return (to_output + linear(to_gates, transposed, policy), to_cell), to_gates
+
+    to_gates = jax.lax.scan(step, (zeros, zeros), (before, gates, real, cotangent), reverse=not reverse)[1]
+    (to_kernel,) = jax.vjp(lambda weights: linear(before[0], weights, policy), kernel)[1](to_gates)
+    return to_gates, None, to_kernel
+
+
+recurrence.defvjp(_forward, _backward)

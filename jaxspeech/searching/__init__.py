@@ -1,0 +1,80 @@
+"""A user's decoding options, checked against the model."""
+
+import logging
+import math
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Search
+from jaxspeech.core.padded import Padded
+from jaxspeech.decode.lexicon_search import LexiconSearch
+from jaxspeech.searching.words import WordOptions, lexicon_search
+from jaxspeech.text.quoting import quote
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.zoo import Bundle
+
+_log = logging.getLogger(__name__)
+
+WIDEST_BEAM = 256
+_LEXICON = "lexicon"
+
+
+def choose_search(
+    bundle: Bundle,
+    method: str | None = None,
+    beam: int | None = None,
+    hotwords: Iterable[str] | None = None,
+    words: WordOptions | None = None,
+) -> Search | LexiconSearch:
+    model, words = bundle.structure().model, words or WordOptions()
+    methods = model.search_methods + (_LEXICON,) * ("beam" in model.search_methods)
+    if method is not None and method not in methods:
+        raise InputError(f"search {method!r}: a {bundle.family.name} model has {', '.join(methods)}")
+    _check_numbers(beam, words)
+    if beam is not None and (method == "greedy" or methods == ("greedy",)):
+        raise InputError("greedy search has no beam")
+    if isinstance(hotwords, str) or not isinstance(hotwords, Iterable | None):
+        raise InputError("hotwords takes a list; write hotwords=[text]")
+    wanted = [word for word in hotwords or () if word.strip()]
+    given = next((name for name, value in vars(words).items() if value is not None), None)
+    if given and (_LEXICON not in methods or method not in (None, _LEXICON)):
+        cause = f"search {method!r}" if _LEXICON in methods else f"a {bundle.family.name} model"
+        raise InputError(f"{given} is for the lexicon search of CTC and LF-MMI models, not for {cause}")
+    if method == _LEXICON or (method is None and (given or bundle.lm or bundle.tokenizer.choices)):
+        return lexicon_search(bundle, words, beam, wanted)
+    if wanted and not model.takes_hotwords:
+        raise InputError(
+            "this model takes no hotwords in this search; they need the lexicon search (--lm or --lexicon), "
+            "or a Paraformer trained with model.hotwords.enabled"
+        )
+    return Search(method, beam, _encode(wanted, bundle.tokenizer))
+
+
+def _check_numbers(beam: int | None, words: WordOptions) -> None:
+    for name, count in (("beam", beam), ("n_best", words.n_best)):
+        if count is not None and (type(count) is not int or not 1 <= count <= WIDEST_BEAM):
+            raise InputError(f"{name} {count!r} is not a number from 1 to {WIDEST_BEAM}")
+    for name in ("lm_weight", "word_score", "hotword_score"):
+        value = getattr(words, name)
+        if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+            raise InputError(f"{name} {value!r} is not a finite number")
+    if (words.lm_weight or 0) < 0:
+        raise InputError(f"lm_weight {words.lm_weight} is negative")
+
+
+def _encode(hotwords: list[str], tokenizer: Tokenizer) -> Any:
+    entries = set()
+    for word in hotwords:
+        try:
+            if not (ids := tokenizer.encode(word)):
+                raise InputError("nothing of it is left under the model's text rules")
+            entries.add(tuple(ids))
+        except InputError as error:
+            _log.warning("hotword %s cannot apply: %s", quote(word), error)
+    return (
+        Padded.from_rows([np.array(ids, np.int32) for ids in sorted(entries)]).filled(-1) if entries else None
+    )

@@ -1,0 +1,42 @@
+"""Runs a search on a batch, and brings each row's result to the host."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxspeech.core.model import Model, Search
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.decode.align import aligned
+from jaxspeech.decode.lexicon_search import LexiconSearch
+from jaxspeech.transcript import Decoded
+
+Decoder = Callable[[Parameters, Padded], list[Decoded]]
+
+
+def batch_decoder(structure: Structure[Model], search: Search | LexiconSearch) -> Decoder:
+    if isinstance(search, Search):
+        decode = jax.jit(lambda parameters, audio: structure.bind(parameters).search(audio, search))
+        return lambda parameters, audio: list(map(Decoded, _rows(decode(parameters, audio))))
+    forward = jax.jit(lambda parameters, audio: structure.bind(parameters)(audio))
+    align = jax.jit(partial(aligned, blank=search.blank))
+
+    def through_words(parameters: Parameters, audio: Padded) -> list[Decoded]:
+        logits = forward(parameters, audio)
+        frames = [row.values[: row.lengths] for row in _rows(logits)]
+        # A row that is not finite is reported by the alignment.
+        texts = [search(row if np.isfinite(row).all() else row[:0]) for row in frames]
+        tokens = Padded.from_rows(
+            [np.array(best.tokens, np.int32) for best, *_ in texts], logits.values.shape[1]
+        )
+        return list(map(Decoded, _rows(align(logits, tokens)), texts))
+
+    return through_words
+
+
+def _rows(batch: Any) -> list[Any]:
+    leaves, tree = jax.tree.flatten(jax.device_get(batch))
+    return [jax.tree.unflatten(tree, row) for row in zip(*leaves, strict=True)]

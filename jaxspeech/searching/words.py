@@ -1,0 +1,141 @@
+"""Builds the lexicon search from a model, an n-gram, a lexicon and hotwords, whose spellings may differ."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path
+from jaxspeech.decode.lexicon_search import DEFAULT_BEAM, MARGIN, LexiconSearch
+from jaxspeech.decode.word_tree import Word, WordScores, word_tree
+from jaxspeech.text.arpa import read_arpa
+from jaxspeech.text.lexicon import read_lexicon
+from jaxspeech.text.ngram import END, START, UNKNOWN, NGram
+from jaxspeech.text.phones import PhoneTokenizer
+from jaxspeech.text.quoting import quote
+from jaxspeech.text.stored_lm import LmWeights
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.zoo import Bundle
+
+_log = logging.getLogger(__name__)
+
+_HOTWORD_SCORE = 5.0
+_Spellings = dict[str, list[list[int]]]
+
+
+@dataclass(frozen=True)
+class WordOptions:
+    """None leaves the choice to the model folder, or to the default."""
+
+    lm: str | os.PathLike[str] | None = None
+    lexicon: str | os.PathLike[str] | None = None
+    lm_weight: float | None = None
+    word_score: float | None = None
+    hotword_score: float | None = None
+    n_best: int | None = None
+
+
+def lexicon_search(
+    bundle: Bundle, options: WordOptions, beam: int | None, hotwords: Sequence[str]
+) -> LexiconSearch:
+    tokenizer, stored = bundle.tokenizer, bundle.lm.weights if bundle.lm else LmWeights()
+    ngram = read_arpa(as_path(options.lm)) if options.lm else bundle.lm.ngram() if bundle.lm else None
+    numbers = _numbers(ngram, tokenizer)
+    spellings = _spellings(tokenizer, options, numbers)
+    if ngram and not spellings.keys() & numbers.keys():
+        raise InputError(f"{options.lm or options.lexicon}: the language model and the lexicon share no word")
+    phrases = _add_hotwords(spellings, hotwords, tokenizer)
+    weights = LmWeights(
+        stored.weight if options.lm_weight is None else options.lm_weight,
+        stored.word_score if options.word_score is None else options.word_score,
+    )
+    bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
+    scores, gap = WordScores(ngram, weights, phrases, bonus), tokenizer.word_gap() or []
+    pause = tokenizer.pause if isinstance(tokenizer, PhoneTokenizer) else next(iter(gap), None)
+    entries = (
+        (Word(text, number), [*tokens[: len(tokens) - (tokens[-1:] == gap)], *gap])
+        for text, ways in spellings.items()
+        for tokens in ways
+        if set(tokens) != {pause}
+        for number in numbers.get(text, [-1])
+    )
+    margin = MARGIN * max(weights.weight, 1) + scores.headroom
+    return LexiconSearch(
+        word_tree(entries, scores),
+        scores,
+        tokenizer.blank,
+        pause,
+        beam or DEFAULT_BEAM,
+        options.n_best,
+        margin,
+    )
+
+
+def _numbers(ngram: NGram | None, tokenizer: Tokenizer) -> dict[str, list[int]]:
+    """The n-gram's ids for each word, as the model's text rules write it."""
+    numbers = defaultdict(list)
+    for number, word in enumerate(ngram.words if ngram else ()):
+        if word.lower() not in (START, END, UNKNOWN):
+            numbers[tokenizer.normalizer(word)].append(number)
+    return dict(numbers)
+
+
+def _spellings(tokenizer: Tokenizer, options: WordOptions, numbers: dict[str, list[int]]) -> _Spellings:
+    if options.lexicon:
+        return _from_lexicon(options.lexicon, tokenizer)
+    if isinstance(tokenizer, PhoneTokenizer):
+        spellings = {word: ways for word, ways in tokenizer.spellings.items() if word != UNKNOWN}
+    elif not numbers:
+        raise InputError("the lexicon search needs words: give --lm or --lexicon")
+    else:
+        spellings = {word: [tokens] for word in numbers if (tokens := _spelt(word, tokenizer))}
+    if lost := [word for word in numbers if word not in spellings]:
+        source, count = options.lm or "the model's n-gram", f"{len(lost)} of its {len(numbers)} words"
+        _log.warning("%s: the model cannot spell %s, such as %s", source, count, _some(lost))
+    return spellings
+
+
+def _from_lexicon(path: str | os.PathLike[str], tokenizer: Tokenizer) -> _Spellings:
+    ids = {token: number for number, token in enumerate(tokenizer.tokens) if number != tokenizer.blank}
+    ids = {token.swapcase(): number for token, number in ids.items()} | ids
+    entries, spellings, problems = read_lexicon(as_path(path)), defaultdict(list), []
+    for (word, units), line in entries.items():
+        if foreign := [unit for unit in units if unit not in ids]:
+            problems.append(
+                f"{path}:{line}: {quote(word)} has {quote(foreign[0])}, which is no token of the model"
+            )
+        elif word.lower() != UNKNOWN and (text := tokenizer.normalizer(word)):
+            spellings[text].append([ids[unit] for unit in units])
+    if len(problems) > len(entries) / 2:
+        raise InputError(f"{problems[0]} ({len(problems)} of {len(entries)} entries are like it)")
+    if problems:
+        _log.warning("%s; %d of %d entries are left out for that", problems[0], len(problems), len(entries))
+    return dict(spellings)
+
+
+def _add_hotwords(
+    spellings: _Spellings, hotwords: Sequence[str], tokenizer: Tokenizer
+) -> list[tuple[str, ...]]:
+    """Gives each as its words. Those that are new join the spellings, if the model can spell them."""
+    phrases = []
+    for hotword in hotwords:
+        words = tuple(tokenizer.normalizer(hotword).split())
+        new = {word: _spelt(word, tokenizer) for word in words if word not in spellings}
+        if lost := [word for word, tokens in new.items() if not tokens] if words else [hotword]:
+            _log.warning(
+                "hotword %s cannot apply: the model has no spelling of %s", quote(hotword), _some(lost)
+            )
+        else:
+            spellings |= {word: [tokens] for word, tokens in new.items()}
+            phrases.append(words)
+    return phrases
+
+
+def _spelt(word: str, tokenizer: Tokenizer) -> list[int]:
+    return [] if tokenizer.choices or tokenizer.unknown(word) else tokenizer.encode(word)
+
+
+def _some(words: Iterable[str]) -> str:
+    return ", ".join(map(quote, list(words)[:3]))

@@ -1,0 +1,95 @@
+"""Interpolated modified Kneser-Ney estimation (Chen and Goodman, 1998), in memory."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram, Table, ids_of, keys_of
+
+HIGHEST_ORDER = 6
+_START_ID, _END_ID = 0, 1
+# For counts of 0, 1, 2 and more, where the text is too small to estimate them.
+_PLAIN_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
+
+
+def estimate(sentences: Iterable[Sequence[str]], order: int) -> NGram:
+    """`<s>` and `</s>` in the text are taken for the sentence marks that are added anyway."""
+    ids = defaultdict(count(3).__next__, {START: _START_ID, END: _END_ID, UNKNOWN: 2})
+    stream = _joined([ids[word] for word in words if word not in (START, END)] for words in sentences)
+    if len(ids) == 3:
+        raise InputError("cannot estimate a language model: the text has no words")
+    return NGram(tuple(ids), _tables(stream, len(ids), order))
+
+
+def unit_bigram(sentences: Iterable[Sequence[int]], units: int, edge: int) -> tuple[np.ndarray, ...]:
+    """The seen pairs' previous and next units and own shares, then the backoff and unigram by unit.
+
+    A pair's probability is its own share plus backoff times unigram. `edge` begins and ends a sentence.
+    """
+    unit_of = np.concatenate([[edge, edge], np.delete(np.arange(units), edge)])
+    numbers = [_END_ID if unit == edge else unit + 1 + (unit < edge) for unit in range(units)]
+    singles, pairs = _tables(_joined([numbers[unit] for unit in row] for row in sentences), units + 1, 2)
+    unigram, backoff = (10.0 ** values[numbers] for values in (singles.probabilities, singles.backoffs))
+    backoff[edge] = 10.0 ** singles.backoffs[_START_ID]
+    previous, following = unit_of[ids_of(pairs.keys).T]
+    own = np.maximum(10.0**pairs.probabilities - backoff[previous] * unigram[following], 0)
+    return previous, following, own, backoff, unigram
+
+
+def _joined(sentences: Iterable[list[int]]) -> np.ndarray:
+    stream = array("I")
+    for ids in sentences:
+        stream.extend([_START_ID, *ids, _END_ID])
+    return np.asarray(stream)
+
+
+def _tables(stream: np.ndarray, size: int, order: int) -> tuple[Table, ...]:
+    tables: list[Table] = []
+    for keys, counts in _adjusted_counts(stream, size, order):
+        ids, taken = ids_of(keys), _discounts(counts)[np.minimum(counts, 3)]
+        if tables:
+            lower = tables[-1]
+            contexts, suffixes = (
+                lower.keys.searchsorted(keys_of(part)) for part in (ids[:, :-1], ids[:, 1:])
+            )
+            shorter = 10.0 ** lower.probabilities[suffixes]
+        else:
+            contexts, shorter = np.zeros(size, int), np.full(size, 1 / (size - 1))
+        totals = np.bincount(contexts, counts)[contexts]
+        backoffs = np.bincount(contexts, taken)[contexts] / totals
+        if tables:
+            tables[-1].backoffs[contexts] = np.log10(backoffs)
+        tables.append(
+            Table(keys, np.log10((counts - taken) / totals + backoffs * shorter), np.zeros(len(keys)))
+        )
+    tables[0].probabilities[_START_ID] = IMPOSSIBLE
+    return tuple(tables)
+
+
+def _adjusted_counts(stream: np.ndarray, size: int, order: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """From unigrams up. Below the top order, an n-gram counts the different words seen before it."""
+    levels: list[tuple[np.ndarray, np.ndarray]] = []
+    for length in range(order, 0, -1):
+        runs = np.lib.stride_tricks.sliding_window_view(np.pad(stream, (0, length)), length)
+        runs = runs[runs[:, 0] == _START_ID] if levels else runs
+        rows = runs[(runs[:, length > 1 :] != _START_ID).all(axis=1)]
+        if levels:
+            rows = np.concatenate([rows, ids_of(levels[-1][0])[:, 1:]])
+        if length == 1:
+            levels.append((keys_of(np.arange(size)[:, None]), np.bincount(rows[:, 0], minlength=size)))
+        else:
+            levels.append(np.unique(keys_of(rows), return_counts=True))
+    return levels[::-1]
+
+
+def _discounts(counts: np.ndarray) -> np.ndarray:
+    ranks, seen = np.arange(1, 4), np.bincount(np.minimum(counts, 5), minlength=5)[1:5]
+    if seen.all():
+        discounts = ranks - (ranks + 1) * seen[0] / (seen[0] + 2 * seen[1]) * seen[1:] / seen[:-1]
+        if (discounts > 0).all():
+            return np.append(0.0, discounts)
+    return np.array(_PLAIN_DISCOUNTS)

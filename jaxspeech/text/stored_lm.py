@@ -1,0 +1,52 @@
+"""The n-gram that a model folder keeps, and decodes with unless told otherwise."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import check_version, exists, read_bytes, read_json, write_atomic, write_json
+from jaxspeech.core.settings import NonNegativeFloat, dump_settings, parse_settings
+from jaxspeech.text.arpa import parse_arpa
+from jaxspeech.text.ngram import NGram
+
+FORMAT_VERSION = 1
+_ARPA_FILE, _SETTINGS_FILE = "lm.arpa.gz", "lm.json"
+
+
+@dataclass(frozen=True)
+class LmWeights:
+    """A text scores its paths' log weight, `weight` times its log probability, and `word_score` a word."""
+
+    weight: NonNegativeFloat = 1.0
+    word_score: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+
+
+@dataclass(frozen=True)
+class StoredLm:
+    """Kept as the file's bytes, so that each save of the model only copies them."""
+
+    arpa: bytes = field(repr=False)
+    weights: LmWeights
+    path: Path = Path(_ARPA_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not exists(path := folder / _SETTINGS_FILE):
+            return None
+        check_version(path, saved := read_json(path), FORMAT_VERSION)
+        del saved["format_version"]
+        try:
+            weights = parse_settings(LmWeights, saved)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        return cls(read_bytes(folder / _ARPA_FILE), weights, folder / _ARPA_FILE)
+
+    def ngram(self) -> NGram:
+        return parse_arpa(self.arpa, self.path)
+
+    def save(self, folder: Path) -> None:
+        write_atomic(folder / _ARPA_FILE, self.arpa)
+        write_json(folder / _SETTINGS_FILE, {"format_version": FORMAT_VERSION, **dump_settings(self.weights)})

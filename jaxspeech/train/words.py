@@ -1,0 +1,55 @@
+"""A run's lexicon and word n-gram."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import user_path
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.text.arpa import format_arpa
+from jaxspeech.text.kneser_ney import estimate
+from jaxspeech.text.lexicon import read_lexicon
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phones import PhoneTokenizer
+from jaxspeech.text.quoting import quote
+from jaxspeech.text.stored_lm import LmWeights, StoredLm
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.text.vocabulary import BLANK_TOKEN
+from jaxspeech.train.config import LmConfig, TokenizerConfig
+
+_log = logging.getLogger(__name__)
+
+
+def phone_tokenizer(lexicon: str, config: TokenizerConfig, normalizer: Normalizer) -> PhoneTokenizer:
+    if config.kind != "auto":
+        raise InputError(f"data.lexicon gives the tokens, so tokenizer.kind must be auto, not {config.kind}")
+    entries = read_lexicon(path := user_path(lexicon))
+    if line := next((line for entry, line in entries.items() if BLANK_TOKEN in entry.units), None):
+        raise InputError(f"{path}:{line}: {BLANK_TOKEN} is the blank's name, so no unit can have it")
+    return PhoneTokenizer.build(entries, normalizer, config.silence, config.unknown_words == "map")
+
+
+def report_missing_words(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> None:
+    if not isinstance(tokenizer, PhoneTokenizer):
+        return
+    rows = [(row, words) for row in utterances if (words := tokenizer.missing_words(row.text))]
+    if not rows:
+        return
+    counts = Counter(word for _, words in rows for word in words)
+    share = counts.total() / sum(len(tokenizer.normalizer(row.text).split()) for row in utterances)
+    commonest = ", ".join(f"{quote(word)} ({count})" for word, count in counts.most_common(8))
+    report = (
+        f"{rows[0][0].where}: the lexicon lacks {len(counts)} different words, in {len(rows)} of "
+        f"{len(utterances)} rows and {share:.2%} of the text: {commonest}"
+    )
+    if share > 0.5:
+        raise InputError(f"{report}; check data.lexicon, tokenizer.case and tokenizer.punctuation")
+    _log.warning("%s; they are %s", report, "mapped to <unk>" if tokenizer.maps_unknown else "skipped")
+
+
+def word_model(config: LmConfig, texts: Iterable[str], tokenizer: Tokenizer) -> StoredLm | None:
+    if not config.order:
+        return None
+    model = estimate((tokenizer.normalizer(text).split() for text in texts), config.order)
+    return StoredLm(format_arpa(model, gzipped=True), LmWeights(config.weight, config.word_score))
