@@ -1,5 +1,6 @@
 """Pronunciation lexicons, in the forms of Kaldi, CMUdict and flashlight."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ from jaxspeech.core.files import read_text
 from jaxspeech.text.quoting import quote
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
-_PROBABILITY = re.compile(r"\d+\.\d*(e-\d+)?|1")
+_PROBABILITY = re.compile(r"\d*\.\d+(e-\d+)?|\d+e-\d+")
 
 
 class Entry(NamedTuple):
@@ -19,7 +20,7 @@ class Entry(NamedTuple):
 
 
 def read_lexicon(path: Path) -> dict[Entry, int]:
-    """Each entry once, with its first line. Comments and a column of probabilities are left out."""
+    """Each entry once, with its first line. Comments and columns of probabilities are left out."""
     rows = {
         number: fields
         for number, line in enumerate(read_text(path).split("\n"), 1)
@@ -27,10 +28,12 @@ def read_lexicon(path: Path) -> dict[Entry, int]:
     }
     if not rows:
         raise InputError(f"{path}: has no entries; each line is a word and then its units")
-    weighted = all(len(fields) > 1 and _PROBABILITY.fullmatch(fields[1]) for fields in rows.values())
+    # A 1 may be a unit, unless it stands in a column that is otherwise all fractions.
+    firsts = {"".join(fields[1:2]) for fields in rows.values()}
+    weighted = firsts != {"1"} and all(map(_PROBABILITY.fullmatch, firsts - {"1"}))
     entries: dict[Entry, int] = {}
     for number, (word, *units) in rows.items():
-        if not (units := units[weighted:]):
+        if not (units := list(itertools.dropwhile(_PROBABILITY.fullmatch, units[weighted:]))):
             raise InputError(f"{path}:{number}: {quote(word)} has no units after it; part them with spaces")
         entries.setdefault(Entry(_VARIANT.sub("", word), tuple(units)), number)
     return entries

@@ -1,7 +1,10 @@
 """Small configs: each family's examples, and each packaged variant made small."""
 
+from dataclasses import replace
+
 import pytest
 
+from jaxspeech.models.criterion import Criterion
 from jaxspeech.train.config_file import read_config
 from jaxspeech.train.start import model_settings
 from jaxspeech.zoo import FAMILIES
@@ -33,10 +36,16 @@ EXAMPLES = {
     for name, family in FAMILIES.items()
     for index, config in enumerate(family.examples)
 }
+WITH_MMI = {
+    f"{name}_mmi": (FAMILIES[name], replace(FAMILIES[name].examples[0], criterion=Criterion("mmi")))
+    for name in ("conformer", "wav2vec2")
+}
 
 
 def with_variants(slow, long):
     """Every example and variant as a pytest parameter. The variants, and the examples named, are marked."""
-    marks = dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys([*long, *VARIANTS], pytest.mark.long)
-    cases = EXAMPLES | {name: small_variant(name) for name in VARIANTS}
+    marks = dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys(
+        [*long, *VARIANTS, *WITH_MMI], pytest.mark.long
+    )
+    cases = EXAMPLES | WITH_MMI | {name: small_variant(name) for name in VARIANTS}
     return [pytest.param(case, id=name, marks=marks.get(name, ())) for name, case in cases.items()]

@@ -5,7 +5,10 @@ from jaxspeech.testing import CHECKS, Contract
 from tests.models.examples import EXAMPLES, with_variants
 
 
-@pytest.fixture(scope="module", params=with_variants(slow=["hybrid0", "paraformer1"], long=["hybrid1"]))
+@pytest.fixture(
+    scope="module",
+    params=with_variants(slow=["hybrid0", "paraformer1", "tdnn_lstm0"], long=["hybrid1", "tdnn_lstm1"]),
+)
 def case(request):
     family, config = request.param
     return family, config, Contract(family.model(config, 7, 2))

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +17,7 @@ import soundfile
 
 from jaxspeech import CtcModel, Linear, Padded, dropout, fold
 from jaxspeech.cli import main
+from jaxspeech.models.criterion import Criterion
 from jaxspeech.models.family import Family
 from jaxspeech.train import state
 from jaxspeech.zoo import FAMILIES
@@ -41,6 +42,7 @@ PATIENCE_SECONDS = 400
 @dataclass(frozen=True)
 class ToyConfig:
     width: int = 64
+    criterion: Criterion = field(default_factory=Criterion)
 
 
 class Toy(CtcModel):
@@ -49,7 +51,7 @@ class Toy(CtcModel):
     sample_rate, frame_seconds = 8000, 0.02
 
     def __init__(self, config, vocabulary_size, blank):
-        super().__init__(config.width, vocabulary_size, blank)
+        super().__init__(config.width, vocabulary_size, blank, config.criterion)
         self.layer = Linear(160, config.width)
 
     def output_lengths(self, lengths):
@@ -63,7 +65,7 @@ class Toy(CtcModel):
         )
 
 
-TOY = Family("toy", "for tests", ToyConfig, Toy, ())
+TOY = Family("toy", "for tests", ToyConfig, Toy, (), adjustable=("criterion",), optional_parts=("bigram",))
 
 
 def toy_command(folder):

@@ -34,7 +34,8 @@ def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):
     text = exported.mlir_module()
     assert (exported.platforms, exported.nr_devices) == ((platform,), jax.device_count())
     assert not exported.ordered_effects and not exported.unordered_effects and not host_calls(text)
-    convolves = getattr(getattr(config, "encoder", None), "kind", None) != "transformer"
+    kind = getattr(getattr(config, "encoder", None), "kind", family.name)
+    convolves = kind not in ("transformer", "tdnn_lstm")
     assert ("stablehlo.convolution" in text) == convolves  # the accelerator's form, not the CPU's
 
 

@@ -12,7 +12,7 @@ from tests.train.test_trainer import flat, make_batch, make_trainer
 def with_layer_drop(config):
     if hasattr(config, "encoder"):
         return replace(config, encoder=with_layer_drop(config.encoder))
-    return replace(config, layers=8, layer_drop=0.5)
+    return replace(config, layers=8, layer_drop=0.5) if hasattr(config, "layer_drop") else config
 
 
 def with_extras(batch, needs):
@@ -27,7 +27,11 @@ def with_extras(batch, needs):
 
 
 @pytest.mark.parametrize(
-    "example", with_variants(slow=["hybrid0", "paraformer0"], long=["wav2vec21", "hybrid1", "paraformer1"])
+    "example",
+    with_variants(
+        slow=["hybrid0", "paraformer0", "tdnn_lstm0"],
+        long=["tdnn_lstm1", "wav2vec21", "hybrid1", "paraformer1"],
+    ),
 )
 def test_micro_batches_and_devices_change_neither_loss_nor_update(example):
     family, config = example
@@ -45,7 +49,7 @@ def test_micro_batches_and_devices_change_neither_loss_nor_update(example):
         if name.endswith("blocks.attention.query.kernel") and "decoder" not in name
         for layer in moments[name]
     ]
-    assert any(idle) and not all(idle)
+    assert family.name == "tdnn_lstm" or (any(idle) and not all(idle))  # it has no LayerDrop
     expected_loss, expected_update = results[0]
     assert abs(expected_update).max() > 1e-2
     for loss, update in results[1:]:
