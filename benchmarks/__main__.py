@@ -1,4 +1,4 @@
-"""Times jaxspeech and its peers, transformers and FunASR, in turns; prints a table and writes JSON."""
+"""Times jaxspeech and its peers in turns; prints a table and writes JSON."""
 
 import argparse
 import itertools
@@ -81,6 +81,8 @@ def _agreement(work: Workload, peer_python: str) -> float:
     The reference is the peer in float32: in bfloat16 its own gradient norm is 18% from that.
     """
     short = replace(work, rows=1, seconds=1.0, dropout=0.0)
+    if work.model == "tdnn_lstm":  # unpruned, k2 needs about a second and 0.5 GB a row
+        short = replace(work, rows=min(work.rows, 2), dropout=0.0)
     sides = (
         Worker(sys.executable, "jaxspeech", short),
         Worker(peer_python, PEERS[work.model], replace(short, precision="f32")),
@@ -91,6 +93,8 @@ def _agreement(work: Workload, peer_python: str) -> float:
     for side in sides:
         side.stop()
     scale = abs(expected) if work.task == "train" else abs(expected).max()
+    if (work.model, work.task) == ("tdnn_lstm", "forward"):  # the loss, then its gradient
+        scale = np.append(expected[0], np.full(len(expected) - 1, abs(expected[1:]).max()))
     if not (difference := float((abs(found - expected) / scale).max())) <= _TOLERANCES[work.precision]:
         raise SystemExit(f"error: {work.task} in {work.precision}: the two sides differ by {difference:.2g}")
     return difference
@@ -117,12 +121,18 @@ def _product_rate(precision: str) -> float:
     return float(subprocess.check_output([sys.executable, "-c", program]))
 
 
+def write_mmi_folder(work: Workload) -> None:
+    program = f"from benchmarks.mmi import Workload, write_folder; write_folder({work!r})"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def _row(result: dict[str, Any]) -> str:
     ours, peer = result["jaxspeech"], result["peer"]
+    name = f"{result['model']} {result['task']}".replace("tdnn_lstm forward", "LF-MMI loss")
     return (
-        f"| {result['model']} {result['task']}, {result['precision']}, "
+        f"| {name}, {result['precision']}, "
         f"{result['rows']} x {result['seconds']:g} s "
-        f"| {ours['seconds']:.2f} s | {peer['seconds']:.2f} s | {result['speedup']:.2f} "
+        f"| {ours['seconds']:.3g} s | {peer['seconds']:.2f} s | {result['speedup']:.2f} "
         f"| {result['limit_seconds']:.2f} s "
         f"| {ours['peak_bytes'] / 1e9:.2f} / {peer['peak_bytes'] / 1e9:.2f} GB "
         f"| {max(ours['first_seconds'] - ours['seconds'], 0):.1f} s |"
@@ -131,15 +141,19 @@ def _row(result: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--models", nargs="+", choices=PEERS)
     parser.add_argument("--tasks", nargs="+", choices=("forward", "train"), default=["forward", "train"])
     parser.add_argument("--precisions", nargs="+", choices=("f32", "bf16"), default=["f32", "bf16"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has torch and the peers")
+    parser.add_argument(
+        "--k2-python", help="a Python that has k2, which adds tdnn_lstm to the default models"
+    )
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
+    options.models = options.models or [model for model in PEERS if options.k2_python or model != "tdnn_lstm"]
     print("| Work | jaxspeech | Peer | Speed-up | Limit | Peak memory, ours / peer | Compiling |")
     print("|---" * 7 + "|", flush=True)
     results = []
@@ -149,7 +163,13 @@ def main() -> None:
         for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
             size = (options.rows or SIZES[model][0], options.seconds or SIZES[model][1])
             work = Workload(model, MODEL if model == "wav2vec2" else folder, task, precision, *size)
-            results.append(compare(work, options.repeats, options.peer_python))
+            peer_python = options.peer_python
+            if model == "tdnn_lstm":
+                if precision != "f32":  # k2 has no other
+                    continue
+                peer_python = options.k2_python or peer_python
+                write_mmi_folder(work := replace(work, source=f"{folder}/mmi"))
+            results.append(compare(work, options.repeats, peer_python))
             print(_row(results[-1]), flush=True)
             options.json.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxspeech
+from benchmarks import mmi
 from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
@@ -22,6 +23,8 @@ def prepare(work: Workload) -> Side:
     described = (f"jax {jax.__version__}", jax.default_backend(), _accelerator_peak_bytes)
     audio = jaxspeech.Padded.from_rows(list(work.audio()))
     bundle, precision = open_model(work.source), Precision.parse(work.precision)
+    if (work.model, work.task) == ("tdnn_lstm", "forward"):
+        return Side(*described, mmi.loss_with_gradient(work, bundle))
     if work.task == "forward":
         structure = bundle.structure(precision)
 
@@ -46,7 +49,8 @@ def prepare(work: Workload) -> Side:
         1,
         jax.local_devices()[:1],
     )
-    batch = jaxspeech.Batch(audio, jaxspeech.Padded.from_rows(list(work.labels())), jnp.arange(work.rows))
+    labels = mmi.labels(work) if work.model == "tdnn_lstm" else list(work.labels())
+    batch = jaxspeech.Batch(audio, jaxspeech.Padded.from_rows(labels), jnp.arange(work.rows))
 
     def step() -> np.ndarray:
         metrics, _ = jax.block_until_ready((trainer.step(batch), trainer.state))
@@ -56,6 +60,8 @@ def prepare(work: Workload) -> Side:
 
 
 def _for_training(config: Any, work: Workload) -> Any:
+    if work.model == "tdnn_lstm":
+        return replace(config, dropout=work.dropout)
     if work.model == "wav2vec2":
         sites = ("dropout", "attention_dropout", "activation_dropout", "projection_dropout", "final_dropout")
         return replace(config, **dict.fromkeys(sites, work.dropout), layer_drop=0.0, time_mask_share=0.0)

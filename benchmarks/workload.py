@@ -9,9 +9,12 @@ MODEL = "facebook/wav2vec2-base-960h"
 SAMPLE_RATE = 16000
 LEARNING_RATE = 1e-5
 CLIP_NORM = 1.0
-PEERS = {"wav2vec2": "transformers", "paraformer": "funasr"}
-SIZES = {"wav2vec2": (4, 5.0), "paraformer": (16, 6.0)}
+PEERS = {"wav2vec2": "transformers", "paraformer": "funasr", "tdnn_lstm": "k2"}
+SIZES = {"wav2vec2": (4, 5.0), "paraformer": (16, 6.0), "tdnn_lstm": (16, 9.02)}
 PARAFORMER_TOKENS = 4234
+SILENCE = 1
+# Flat scores would leave k2 nothing to prune.
+SCORE_DEVIATION = 4.0
 _LABELS_A_SECOND = {"wav2vec2": 8, "paraformer": 10 / 3}
 
 
@@ -19,7 +22,8 @@ _LABELS_A_SECOND = {"wav2vec2": 8, "paraformer": 10 / 3}
 class Workload:
     """`task` is `forward` or `train`. Training has dropout at every site, no masking and no LayerDrop.
 
-    `source` is the Hub id or folder that both sides load.
+    `source` is the Hub id or folder that both sides load. For `tdnn_lstm`, `forward` is the LF-MMI loss of
+    given scores, with its gradient. With no dropout, the run is the check that the two sides agree.
     """
 
     model: str
@@ -29,6 +33,7 @@ class Workload:
     rows: int
     seconds: float
     dropout: float = 0.1
+    units: int = 87
 
     def audio(self) -> np.ndarray:
         """Already standardised, so that the peer is not charged for its feature extractor."""
@@ -41,8 +46,30 @@ class Workload:
         shape = (self.rows, round(self.seconds * _LABELS_A_SECOND[self.model]))
         return np.random.default_rng(1).integers(4, 32, shape, np.int32)
 
+    @property
+    def frames(self) -> int:
+        """Of the TDNN-LSTM's output."""
+        return -(-(round(100 * self.seconds) - 2) // 3)
+
+    def scores(self) -> np.ndarray:
+        shape = (self.rows, self.frames, self.units)
+        return SCORE_DEVIATION * np.random.default_rng(2).standard_normal(shape, np.float32)
+
+    def transcripts(self) -> list[list[list[list[int]]]]:
+        """Each row's words, at LibriSpeech's rate, as one or two spellings. Silence may stand around each."""
+        generator = np.random.default_rng(3)
+
+        def word() -> list[list[int]]:
+            sizes = generator.integers(2, 6, 1 + (generator.random() < 0.25))
+            return [generator.integers(SILENCE + 1, self.units, size).tolist() for size in sizes]
+
+        return [[word() for _ in range(round(2.8 * self.seconds))] for _ in range(self.rows)]
+
     def flops(self) -> float:
         """Of the matrix products."""
+        if self.model == "tdnn_lstm":
+            network = 3 * 3 * 500 * (80 + 500) + 3 * 500**2 + 5 * 8 * 500**2 + 500 * self.units
+            return 2.0 * self.rows * self.frames * (2 * self.units**2 + 3 * network * (self.task == "train"))
         return self._wav2vec2_flops() if self.model == "wav2vec2" else self._paraformer_flops()
 
     def _paraformer_flops(self) -> float:

@@ -35,3 +35,10 @@ def test_the_pmap_and_shard_map_examples_give_the_loss_of_one_big_batch():
     )(1.0)
     np.testing.assert_allclose(names["by_shard_map"], whole, rtol=1e-6)
     np.testing.assert_allclose(np.array(names["by_pmap"])[:, -1], whole, rtol=1e-6)
+
+
+def test_the_lf_mmi_example_counts_the_paths_that_it_says():
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "lfmmi.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    np.testing.assert_allclose(names["paths"], [70 + 35], rtol=1e-5)
+    assert names["gradient"].any()

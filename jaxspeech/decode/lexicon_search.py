@@ -131,7 +131,7 @@ class LexiconSearch:
     def _pruned(self, hypotheses: list[_Hypothesis], between_words: _Hypothesis) -> list[_Hypothesis]:
         """One between words always stays, so that audio which stops inside a word still has a text."""
         ranked = sorted(((self._rank(each), each) for each in hypotheses), key=itemgetter(0), reverse=True)
-        kept, futures = [], Counter[Any]()
+        kept, futures = list[_Hypothesis](), Counter[Any]()
         for rank, each in ranked:
             if rank < ranked[0][0] - self.margin or len(kept) == self.beam * self._copies:
                 break

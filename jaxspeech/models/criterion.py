@@ -63,4 +63,4 @@ class BigramWeights(nnx.Module):
 
 
 def _logits(shares: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(shares, np.exp(LOG_FLOOR))).astype(np.float32)
+    return np.asarray(np.log(np.maximum(shares, np.exp(LOG_FLOOR))), np.float32)

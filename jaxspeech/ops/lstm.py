@@ -1,6 +1,7 @@
 """The LSTM's recurrence, whose kernel gets its gradient in one product after the frames."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ def _backward(
 ) -> tuple[Array, None, Array]:
     states, gates, real, kernel = saved
     zeros, transposed = jnp.zeros_like(cotangent[0]), kernel.T
-    before = tuple(
+    before: Any = tuple(
         jnp.concatenate([each[1:], zeros[None]] if reverse else [zeros[None], each[:-1]]) for each in states
     )
 

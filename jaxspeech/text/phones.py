@@ -68,7 +68,8 @@ class PhoneTokenizer(Tokenizer):
 
     @cached_property
     def spellings(self) -> dict[str, list[list[int]]]:
-        ids, found = {token: number for number, token in enumerate(self.tokens)}, defaultdict(list)
+        ids = {token: number for number, token in enumerate(self.tokens)}
+        found: dict[str, list[list[int]]] = defaultdict(list)
         for word, units in self.entries:
             known = found[UNKNOWN if word.lower() == UNKNOWN else self.normalizer(word)]
             if (spelling := [ids[unit] for unit in units]) not in known:

@@ -25,7 +25,8 @@ _TAPS = 3
 
 def _standardized(frames: Array) -> Array:
     """Each frame on its own, where the original's BatchNorm would depend on the batch."""
-    return jax.nn.standardize(frames, epsilon=1e-5, algorithm="stable")
+    centred = frames - frames.mean(axis=-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + 1e-5)
 
 
 class TimeDelay(PolicyModule):

@@ -133,7 +133,8 @@ def _split_by_unit(arcs: Sequence[Arc], blank: int) -> tuple[list[tuple[int, int
 
 def _at(values: Array, places: Array) -> Array:
     """Each row's own values."""
-    return jax.vmap(lambda row, chosen: row.at[chosen].get(mode="promise_in_bounds"))(values, places)
+    found: Array = jax.vmap(lambda row, at: row.at[at].get(mode="promise_in_bounds"))(values, places)
+    return found
 
 
 def _ways_in(states: States, origins: Array, weights: Array) -> tuple[Array, list[Array]]:

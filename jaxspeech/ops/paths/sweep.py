@@ -46,6 +46,7 @@ def sweep(
         after = jnp.where(frame[1][:, None, None], after, before)
         return after, (after, jnp.where(frame[1], log_scale, 0))
 
-    last, (after, log_scales) = jax.lax.scan(advance, first, (frames, real), reverse=reverse)
+    last, by_frame = jax.lax.scan(advance, first, (frames, real), reverse=reverse)
+    after, log_scales = by_frame
     before = jnp.concatenate([after[1:], first[None]] if reverse else [first[None], after[:-1]])
     return Sweep(before, after, last, log_scales.sum(axis=0))
