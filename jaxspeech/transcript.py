@@ -75,7 +75,10 @@ def best_texts(pieces: Iterable[Decoded], tokenizer: Tokenizer, count: int) -> t
             for found in piece.texts
         ]
         best = sorted(longer, key=lambda each: -each[0])[:count]
-    return tuple(Alternative(tokenizer.join(words), round(score, 4)) for score, words in best)
+    scores: dict[str, float] = {}
+    for score, words in best:  # without spaces, different words can make one text
+        scores.setdefault(tokenizer.join(words), round(score, 4))
+    return tuple(Alternative(*pair) for pair in scores.items())
 
 
 def not_finite(precision: Precision) -> str:

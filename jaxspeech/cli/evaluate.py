@@ -45,6 +45,8 @@ def run(options: Namespace) -> int:
         _log.warning("%s", warning)
     hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
     search = choose_search(bundle, options.search, options.beam, hotwords, words)
+    if bundle.tokenizer.choices and options.search not in (None, "lexicon"):
+        raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     evaluation = evaluate(
         Recognizer(bundle, precision, search=search), manifest.utterances, bundle.tokenizer.scored_form
     )

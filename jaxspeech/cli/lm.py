@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists, make_folder, read_lines, user_path, write_atomic
-from jaxspeech.text.kneser_ney import HIGHEST_ORDER, estimate
+from jaxspeech.text.kneser_ney import HIGHEST_ORDER, estimate, sentence_words
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(options: Namespace) -> int:
     )
     if exists(output) and not output.name.lower().removesuffix(".gz").endswith((".arpa", ".lm")):
         raise InputError(f"{output}: exists, and is replaced only if its name ends in .arpa or .arpa.gz")
-    sentences = (normalizer(line).split() for name in options.text for line in _lines(name))
+    sentences = (sentence_words(line, normalizer) for name in options.text for line in _lines(name))
     model = estimate(filter(None, sentences), options.order)
     make_folder(output.parent)
     write_atomic(output, format_arpa(model, gzipped=output.suffix.lower() == ".gz"))

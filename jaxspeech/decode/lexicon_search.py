@@ -70,9 +70,12 @@ class LexiconSearch:
         """The best texts of one row, best first."""
         shifted = logits - logits.max(axis=-1, keepdims=True)
         frames = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        frames = np.maximum(
+            frames, -0.6 * self.margin
+        )  # so that one sure mistake cannot prune the right word
         histories: dict[tuple[int, Word], int] = {}
         hypotheses = [_Hypothesis(0, self.root, self.blank, self.scores.start, 0.0, None, quiet=0.0)]
-        for time, (frame, ranking) in enumerate(zip(frames, (-frames).argsort(axis=-1), strict=True)):
+        for time, (frame, ranking) in enumerate(zip(frames, (-shifted).argsort(axis=-1), strict=True)):
             likely = ranking[ranking != self.blank][:_TOKENS_A_FRAME]
             tokens = list(zip(likely.tolist(), frame[likely].tolist(), strict=True))
             following = self._advance(hypotheses, frame, tokens, histories)

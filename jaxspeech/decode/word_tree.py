@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from jaxspeech.text.ngram import END, START, UNKNOWN, NGram
+from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram
 from jaxspeech.text.stored_lm import LmWeights
 
 _CACHED_SCORES = 1 << 18
@@ -25,7 +25,8 @@ Context = tuple[Word, ...]
 class WordScores:
     """The n-gram's weighted score, the word score and the hotwords' bonus.
 
-    A word that the n-gram lacks is its `<unk>`, or as unlikely as its rarest word.
+    The `unlisted` words that the n-gram lacks share the probability of its `<unk>`, or of its rarest word.
+    Such a hotword has all of it.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class WordScores:
         weights: LmWeights,
         hotwords: Collection[tuple[str, ...]] = (),
         bonus: float = 0.0,
+        unlisted: int = 1,
     ) -> None:
         self._ngram, self._weights, self._bonus = ngram, weights, bonus
         self._phrases, self._hot = set(hotwords), {word for phrase in hotwords for word in phrase}
@@ -42,12 +44,16 @@ class WordScores:
         # The most that a word can score: if it is certain, and ends the longest hotword.
         self.headroom = max(weights.word_score, 0) + max(bonus, 0) * max(map(len, hotwords), default=0)
         self.start: Context = ()
-        self._unknown = self._rarest = None
+        self._unknown, self._rarest, self._unlisted = None, 0.0, math.log(max(unlisted, 1))
         if ngram:
             self.start = (Word(START, ngram.ids[START]),)[: self._remembered]
-            self._unknown = ngram.ids.get(UNKNOWN, ngram.ids.get(UNKNOWN.upper()))
             unigrams = ngram.tables[0].probabilities
-            self._rarest = math.log(10) * float(unigrams.min(initial=0, where=unigrams > -50))
+            possible = unigrams > IMPOSSIBLE / 2
+            self._rarest = math.log(10) * float(unigrams.min(initial=0, where=possible))
+            if (unknown := ngram.ids.get(UNKNOWN, ngram.ids.get(UNKNOWN.upper()))) is not None and possible[
+                unknown
+            ]:
+                self._unknown = unknown
 
     def guess(self, word: Word) -> float:
         """Without a context, for ranking hypotheses in the middle of a word."""
@@ -70,8 +76,9 @@ class WordScores:
         for each in (*context, word)[-self._ngram.order :]:
             number = self._unknown if each.number < 0 else each.number
             known = () if number is None else (*known, number)
+        score = self._ngram.score(known[:-1], known[-1]) if known else self._rarest
         return self._weights.weight * (
-            self._ngram.score(known[:-1], known[-1]) if known else self._rarest or 0.0
+            score - self._unlisted * (word.number < 0 and word.text not in self._hot)
         )
 
 

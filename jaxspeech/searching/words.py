@@ -11,7 +11,7 @@ from jaxspeech.core.files import as_path
 from jaxspeech.decode.lexicon_search import DEFAULT_BEAM, MARGIN, LexiconSearch
 from jaxspeech.decode.word_tree import Word, WordScores, word_tree
 from jaxspeech.text.arpa import read_arpa
-from jaxspeech.text.lexicon import read_lexicon
+from jaxspeech.text.lexicon import read_lexicon, written_form
 from jaxspeech.text.ngram import END, START, UNKNOWN, NGram
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.quoting import quote
@@ -45,14 +45,16 @@ def lexicon_search(
     numbers = _numbers(ngram, tokenizer)
     spellings = _spellings(tokenizer, options, numbers)
     if ngram and not spellings.keys() & numbers.keys():
-        raise InputError(f"{options.lm or options.lexicon}: the language model and the lexicon share no word")
+        source = options.lm or options.lexicon or "the model"
+        raise InputError(f"{source}: the language model and the lexicon share no word")
     phrases = _add_hotwords(spellings, hotwords, tokenizer)
+    unlisted = len(spellings.keys() - numbers.keys())
     weights = LmWeights(
         stored.weight if options.lm_weight is None else options.lm_weight,
         stored.word_score if options.word_score is None else options.word_score,
     )
     bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
-    scores, gap = WordScores(ngram, weights, phrases, bonus), tokenizer.word_gap() or []
+    scores, gap = WordScores(ngram, weights, phrases, bonus, unlisted), tokenizer.word_gap() or []
     pause = tokenizer.pause if isinstance(tokenizer, PhoneTokenizer) else next(iter(gap), None)
     entries = (
         (Word(text, number), [*tokens[: len(tokens) - (tokens[-1:] == gap)], *gap])
@@ -78,14 +80,14 @@ def _numbers(ngram: NGram | None, tokenizer: Tokenizer) -> dict[str, list[int]]:
     numbers = defaultdict(list)
     for number, word in enumerate(ngram.words if ngram else ()):
         if word.lower() not in (START, END, UNKNOWN):
-            numbers[tokenizer.normalizer(word)].append(number)
+            numbers[written_form(word, tokenizer.normalizer)].append(number)
     return dict(numbers)
 
 
 def _spellings(tokenizer: Tokenizer, options: WordOptions, numbers: dict[str, list[int]]) -> _Spellings:
     if options.lexicon:
-        return _from_lexicon(options.lexicon, tokenizer)
-    if isinstance(tokenizer, PhoneTokenizer):
+        spellings = _from_lexicon(options.lexicon, tokenizer)
+    elif isinstance(tokenizer, PhoneTokenizer):
         spellings = {word: ways for word, ways in tokenizer.spellings.items() if word != UNKNOWN}
     elif not numbers:
         raise InputError("the lexicon search needs words: give --lm or --lexicon")
@@ -93,7 +95,7 @@ def _spellings(tokenizer: Tokenizer, options: WordOptions, numbers: dict[str, li
         spellings = {word: [tokens] for word in numbers if (tokens := _spelt(word, tokenizer))}
     if lost := [word for word in numbers if word not in spellings]:
         source, count = options.lm or "the model's n-gram", f"{len(lost)} of its {len(numbers)} words"
-        _log.warning("%s: the model cannot spell %s, such as %s", source, count, _some(lost))
+        _log.warning("%s: there is no spelling for %s, such as %s", source, count, _some(lost))
     return spellings
 
 
@@ -106,7 +108,7 @@ def _from_lexicon(path: str | os.PathLike[str], tokenizer: Tokenizer) -> _Spelli
             problems.append(
                 f"{path}:{line}: {quote(word)} has {quote(foreign[0])}, which is no token of the model"
             )
-        elif word.lower() != UNKNOWN and (text := tokenizer.normalizer(word)):
+        elif (text := written_form(word, tokenizer.normalizer)) != UNKNOWN:
             spellings[text].append([ids[unit] for unit in units])
     if len(problems) > len(entries) / 2:
         raise InputError(f"{problems[0]} ({len(problems)} of {len(entries)} entries are like it)")
@@ -134,7 +136,11 @@ def _add_hotwords(
 
 
 def _spelt(word: str, tokenizer: Tokenizer) -> list[int]:
-    return [] if tokenizer.choices or tokenizer.unknown(word) else tokenizer.encode(word)
+    return (
+        []
+        if tokenizer.choices or tokenizer.unknown(word) or tokenizer.normalizer(word) != word
+        else tokenizer.encode(word)
+    )
 
 
 def _some(words: Iterable[str]) -> str:

@@ -52,7 +52,10 @@ def format_arpa(model: NGram, gzipped: bool) -> bytes:
 
 
 def _parse(lines: _Lines, path: Path) -> NGram:
-    if not any(text == "\\data\\" for _, text in lines):
+    opening = next((text for _, text in lines if text in ("\\data\\", "iARPA") or text[:5] == "qARPA"), None)
+    if opening and "ARPA" in opening:
+        raise InputError(f"{path}: is in IRSTLM's own format; convert it with compile-lm --text=yes")
+    if not opening:
         raise InputError(f"{path}: is not an ARPA file, as it has no \\data\\ line; jaxspeech lm makes one")
     counts, ids, tables = [], dict[str, int](), []
     number, text = next(lines, (1, ""))

@@ -3,17 +3,30 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram, Table, ids_of, keys_of
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.scripts import split_words
 
 HIGHEST_ORDER = 6
+_MARKS = (START, END, UNKNOWN)
 _START_ID, _END_ID = 0, 1
 # For counts of 0, 1, 2 and more, where the text is too small to estimate them.
 _PLAIN_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
+
+
+def sentence_words(line: str, normalizer: Normalizer, by_character: bool = True) -> list[str]:
+    """`<unk>` and the sentence marks pass the text rules. With no spaces, a Chinese character is a word."""
+    if "<" in line:
+        words = (
+            [word.lower()] if word.lower() in _MARKS else normalizer(word).split() for word in line.split()
+        )
+        return list(chain.from_iterable(words))
+    return split_words(text) if " " not in (text := normalizer(line)) and by_character else text.split()
 
 
 def estimate(sentences: Iterable[Sequence[str]], order: int) -> NGram:

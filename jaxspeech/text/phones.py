@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.core.spellings import slot_labels
-from jaxspeech.text.lexicon import Entry, format_lexicon
+from jaxspeech.text.lexicon import Entry, format_lexicon, written_form
 from jaxspeech.text.ngram import UNKNOWN
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN, Tokenizer
@@ -49,7 +49,11 @@ class PhoneTokenizer(Tokenizer):
         return None if self.silence is None else self.tokens.index(self.silence)
 
     def missing_words(self, text: str) -> list[str]:
-        return [word for word in self.normalizer(text).split() if word not in self.spellings]
+        return [
+            word
+            for word in self.normalizer(text).split()
+            if word not in self.spellings and word.lower() != UNKNOWN
+        ]
 
     def save(self, folder: Path) -> None:
         make_folder(folder)
@@ -71,7 +75,7 @@ class PhoneTokenizer(Tokenizer):
         ids = {token: number for number, token in enumerate(self.tokens)}
         found: dict[str, list[list[int]]] = defaultdict(list)
         for word, units in self.entries:
-            known = found[UNKNOWN if word.lower() == UNKNOWN else self.normalizer(word)]
+            known = found[written_form(word, self.normalizer)]
             if (spelling := [ids[unit] for unit in units]) not in known:
                 known.append(spelling)
         return dict(found)

@@ -1,6 +1,7 @@
 """Everything before the first step. Bad input is found here, before the step is compiled."""
 
 import gc
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from jaxspeech.data.corpus import fingerprint
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import DURATION_SLACK_SECONDS
 from jaxspeech.data.plan import BatchPlan, BatchSize
+from jaxspeech.models.ctc import CtcModel
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Config
 from jaxspeech.train.dataset import Dataset, read_dataset, write_synthetic
@@ -98,7 +100,7 @@ def _prepare(config: Config, path: Path, check_hold: Callable[[], None]) -> Run:
         lm = folder.saved_lm() if folder.resuming else word_model(config.lm, texts, tokenizer)
         bundle = Bundle(start.family, start.model_config, tokenizer, {}, lm)
         structure = bundle.structure(precision, config.train.rematerialize)
-        if lm and "beam" not in structure.model.search_methods:
+        if lm and not isinstance(structure.model, CtcModel):
             raise InputError(f"lm.order needs a CTC or LF-MMI model, not a {start.family.name} one")
         extras = Extras(structure.model.needs, examples, tokenizer, config.seed)
         plan, short_rows = _plan(config, examples, structure.model)
@@ -155,6 +157,7 @@ def _agree(saved: Saved, folder: RunFolder, dataset: Dataset, bundle: Bundle) ->
         "the validation utterances that they can read": fingerprint(dataset.valid),
         "the checkpoints that they see": folder.saved_steps,
         "the vocabulary": bundle.tokenizer.tokens,
+        "the lexicon": zlib.crc32(repr(getattr(bundle.tokenizer, "entries", ())).encode()),
     }
     hosts.require_same(settings | found)
 

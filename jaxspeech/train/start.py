@@ -63,6 +63,10 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
     pretrained = None
     if inherited is None and config.init is not None:
         family, pretrained = read_model(config.init)
+        if pretrained.lm and not config.lm.order:
+            _log.warning(
+                "the n-gram of %s is not carried over; set lm.order for one from this text", config.init
+            )
         same_vocabulary = config.tokenizer.kind == "auto"
         inherited = model_section(
             family, pretrained.config if same_vocabulary else family.for_new_vocabulary(pretrained.config)

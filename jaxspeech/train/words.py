@@ -2,23 +2,27 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.text.arpa import format_arpa
-from jaxspeech.text.kneser_ney import estimate
+from jaxspeech.text.kneser_ney import estimate, sentence_words
 from jaxspeech.text.lexicon import read_lexicon
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phones import PhoneTokenizer
+from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.quoting import quote
+from jaxspeech.text.scripts import split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN
 from jaxspeech.train.config import LmConfig, TokenizerConfig
 
 _log = logging.getLogger(__name__)
+
+_SAMPLE = 1000
 
 
 def phone_tokenizer(lexicon: str, config: TokenizerConfig, normalizer: Normalizer) -> PhoneTokenizer:
@@ -48,8 +52,16 @@ def report_missing_words(utterances: Sequence[Utterance], tokenizer: Tokenizer) 
     _log.warning("%s; they are %s", report, "mapped to <unk>" if tokenizer.maps_unknown else "skipped")
 
 
-def word_model(config: LmConfig, texts: Iterable[str], tokenizer: Tokenizer) -> StoredLm | None:
+def word_model(config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer) -> StoredLm | None:
     if not config.order:
         return None
-    model = estimate((tokenizer.normalizer(text).split() for text in texts), config.order)
+    by_character = isinstance(tokenizer, PieceTokenizer)
+    unspaced = sum(len(text.split()) < len(split_words(text)) / 4 for text in texts[:_SAMPLE])
+    if not by_character and unspaced > len(texts[:_SAMPLE]) / 2:
+        raise InputError(
+            "lm.order needs words, but the text has no spaces; set tokenizer.kind=chinese or lm.order=0"
+        )
+    model = estimate(
+        (sentence_words(text, tokenizer.normalizer, by_character) for text in texts), config.order
+    )
     return StoredLm(format_arpa(model, gzipped=True), LmWeights(config.weight, config.word_score))

@@ -1,3 +1,4 @@
+import copy
 import itertools
 from collections import defaultdict
 
@@ -69,3 +70,18 @@ def test_words_span_their_own_tokens_and_audio_that_stops_inside_a_word_keeps_th
     (found,) = search(100 * np.eye(4)[[3, 1, 1, 0, 2, 3, 1, 2, 0, 2, 1]])
     assert [(span.word, span.first, span.last) for span in found.spans[:2]] == [("ab", 1, 2), ("ab", 4, 5)]
     assert found.tokens[:6] == [3, 1, 2, 3, 1, 2]
+
+
+def test_one_sure_mistake_does_not_lose_the_words_after_it():
+    search = search_of([("bb", (1, 2, 1, 2, PAUSE)), ("a", (1, PAUSE))], PAUSE)
+    (found,) = search(100 * np.eye(4)[[1, 2, 1, 0, 3, 1, 3]])
+    assert [span.word for span in found.spans] == ["bb", "a"]
+
+
+def test_unlisted_words_share_the_unknown_words_probability_and_a_hotword_is_never_impossible():
+    new, closed = Word("new", -1), copy.deepcopy(NGRAM)
+    one, many = (WordScores(NGRAM, LmWeights(), unlisted=count).guess(new) for count in (1, 100))
+    assert one - many == pytest.approx(np.log(100))
+    closed.tables[0].probabilities[closed.ids["<unk>"]] = -99
+    rarest = min(closed.score((), closed.ids[word]) for word in ("a", "ab", "bb", "eh", "</s>"))
+    assert WordScores(closed, LmWeights(), [("new",)], 0, 100).guess(new) == pytest.approx(rarest)

@@ -10,7 +10,8 @@ from jaxspeech import InputError
 from jaxspeech.core.parameters import Structure
 from jaxspeech.models.criterion import BigramWeights, Criterion
 from jaxspeech.text.arpa import format_arpa, read_arpa
-from jaxspeech.text.kneser_ney import estimate
+from jaxspeech.text.kneser_ney import estimate, sentence_words
+from jaxspeech.text.normalizer import Normalizer
 
 ARPA = """made by hand
 
@@ -132,6 +133,7 @@ def test_an_arpa_file_backs_off_as_the_format_says(content, tmp_path):
     ("content", "message"),
     [
         ("hello world\n", "lm: is not an ARPA file"),
+        ("iARPA\n" + ARPA, "IRSTLM"),
         ("mmap lm http", "lm: is a KenLM binary"),
         (ARPA[:-8], "lm: is cut short in the 3-grams"),
         (gzip.compress(ARPA.encode())[:-20], "lm: damaged gzip data"),
@@ -152,3 +154,9 @@ def test_a_bad_arpa_file_is_named_with_its_line(content, message, tmp_path):
     (tmp_path / "lm").write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(InputError, match=message):
         read_arpa(tmp_path / "lm")
+
+
+def test_marks_pass_the_text_rules_and_unspaced_chinese_is_split():
+    rules = Normalizer(case="upper", punctuation="remove")
+    assert sentence_words("<s> go, <UNK> </s>", rules) == ["<s>", "GO", "<unk>", "</s>"]
+    assert [sentence_words(line, rules) for line in ("去北京", "去 北京")] == [[*"去北京"], ["去", "北京"]]
