@@ -184,6 +184,7 @@ def test_the_released_model_gives_transformers_logits_and_text_in_a_padded_batch
     assert [result.text for result in recognizer.transcribe(paths)] == texts
 
 
+@pytest.mark.slow
 def test_thirty_seconds_in_a_padded_batch_are_finite_and_near_float32_in_half_precision(
     recordings, fully_optimized
 ):

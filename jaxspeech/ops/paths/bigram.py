@@ -41,26 +41,30 @@ class UnitModel(ABC):
         _, rows, size = scores.shape
         is_blank, likely = jnp.arange(size) == self.blank, jnp.exp(scores)
         frames = jnp.where(is_blank, 0, likely), likely[..., self.blank, None]
-        first = jnp.zeros((rows, 2, size)).at[:, 1, self.blank].set(1)
-        finals = jnp.broadcast_to(self._finals(size), first.shape)
+        first = jnp.zeros((rows, size)), jnp.zeros((rows, size)).at[:, self.blank].set(1)
+        finals = jnp.broadcast_to(self._finals(size), (rows, size))
         _, retreat = jax.vjp(self._move, first)
 
-        def forward(states: States, frame: tuple[Array, Array]) -> tuple[States, Array]:
-            return _renormalised(_emitted(self._move(states), frame))
+        def forward(states: States, frame: States) -> tuple[States, Array]:
+            return _renormalised(_times(self._move(states), frame))
 
-        def backward(states: States, frame: tuple[Array, Array]) -> tuple[States, Array]:
-            return _renormalised(retreat(_emitted(states, frame))[0])
+        def backward(states: States, frame: States) -> tuple[States, Array]:
+            return _renormalised(retreat(_times(states, frame))[0])
 
-        alphas, betas = sweep(forward, first, frames, real), sweep(backward, finals, frames, real, True)
-        joint = alphas.after * betas.before
-        in_unit, in_blank = joint[:, :, 0], joint[:, :, 1].sum(axis=-1, keepdims=True)
+        alphas, betas = (
+            sweep(forward, first, frames, real),
+            sweep(backward, (finals, finals), frames, real, True),
+        )
+        in_unit, in_blank = _times(alphas.after, betas.before)
+        in_blank = in_blank.sum(axis=-1, keepdims=True)
         masses = in_unit.sum(axis=-1, keepdims=True) + in_blank
-        ending = (alphas.last * finals).sum(axis=(1, 2))
+        last = jnp.add(*alphas.last)
+        ending = (last * finals).sum(axis=1)
         return Passes(
             alphas.log_scale + jnp.log(ending),
-            betas.log_scale + jnp.log(betas.last[:, 1, self.blank]),
+            betas.log_scale + jnp.log(betas.last[1][:, self.blank]),
             jnp.where(real[..., None], jnp.where(is_blank, in_blank, in_unit) / masses, 0),
-            (alphas.before, betas.before, frames, real, alphas.last / ending[:, None, None]),
+            (alphas.before, betas.before, frames, real, last / ending[:, None]),
         )
 
     def gradient(self, saved: Any, cotangent: Float32[Array, " batch"]) -> Self:
@@ -70,11 +74,11 @@ class UnitModel(ABC):
         def add(total: Self, frame: Any) -> tuple[Self, None]:
             before, betas, likely, real = frame
             moved, pull = jax.vjp(lambda model: model._move(before), self)
-            future = _emitted(betas, likely)
-            share = jnp.where(real, cotangent / (moved * future).sum(axis=(1, 2)), 0)
-            return jax.tree.map(jnp.add, total, pull(future * share[:, None, None])[0]), None
+            future = _times(betas, likely)
+            share = jnp.where(real, cotangent / jnp.add(*_times(moved, future)).sum(axis=1), 0)
+            return jax.tree.map(jnp.add, total, pull(_times(future, (share[:, None],) * 2))[0]), None
 
-        ends = (last * cotangent[:, None, None]).sum(axis=(0, 1))
+        ends = (last * cotangent[:, None]).sum(axis=0)
         of_ends: Self = jax.grad(lambda model: (model._finals(len(ends)) * ends).sum())(self)
         return jax.lax.scan(add, of_ends, by_frame)[0]
 
@@ -83,10 +87,8 @@ class UnitModel(ABC):
 
     def _move(self, states: States) -> States:
         """A unit goes on with weight 1, and cannot follow itself but through a blank."""
-        units, either = jnp.arange(states.shape[-1]), states[:, 0] + states[:, 1]
-        return jnp.stack(
-            [self.spread(either) + (1 - self.probability(units, units)) * states[:, 0], either], 1
-        )
+        units, either = jnp.arange(states[0].shape[-1]), states[0] + states[1]
+        return self.spread(either) + (1 - self.probability(units, units)) * states[0], either
 
 
 @jax.tree_util.register_dataclass
@@ -148,10 +150,10 @@ def _floored(log_values: Array, floor: float) -> Array:
     return jnp.exp(jnp.maximum(jnp.asarray(log_values, jnp.float32), floor))
 
 
-def _emitted(states: States, frame: tuple[Array, Array]) -> States:
-    return jnp.stack([states[:, 0] * frame[0], states[:, 1] * frame[1]], axis=1)
+def _times(states: States, factors: States) -> States:
+    return states[0] * factors[0], states[1] * factors[1]
 
 
 def _renormalised(states: States) -> tuple[States, Array]:
-    largest = states.max(axis=(1, 2))
-    return states / largest[:, None, None], jnp.log(largest)
+    largest = jnp.maximum(*states).max(axis=1, keepdims=True)
+    return (states[0] / largest, states[1] / largest), jnp.log(largest[:, 0])

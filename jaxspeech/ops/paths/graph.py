@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Self
 
 import jax
@@ -57,54 +58,69 @@ class Graph:
 
     def passes(self, scores: Float32[Array, "time batch unit"], real: Bool[Array, "time batch"]) -> Passes:
         own = jnp.take_along_axis(scores, self.units[None], axis=-1, mode="fill", fill_value=LOG_ZERO)
-        frames = jnp.stack([own, jnp.broadcast_to(scores[..., self.blank, None], own.shape)], axis=2)
-        origins, weights = self._arcs_in()
-        targets, weights_out, repeats = self._arcs_out()
+        blanks = jnp.broadcast_to(scores[..., self.blank, None], own.shape)
+        frames = own.reshape(len(own), -1), blanks.reshape(len(own), -1)
+        arcs_in = self._arcs_in()
+        targets, weights_out, direct_weights = self._arcs_out()
 
-        def forward(states: States, frame: Array) -> tuple[States, Array]:
-            either, ways_in = _ways_in(states, origins, weights)
-            return _renormalised(jnp.stack([_log_sum(ways_in), either], axis=1) + frame)
+        def by_row(*flat: Array) -> tuple[States, Array]:
+            return _renormalised(*(each.reshape(self.units.shape) for each in flat))
 
-        def backward(states: States, frame: Array) -> tuple[States, Array]:
-            stay, rest = jnp.unstack(states + frame, axis=1)
-            onward = jnp.unstack(_at(stay, targets) + weights_out, axis=1)
-            direct = [jnp.where(repeats[:, arc], LOG_ZERO, way) for arc, way in enumerate(onward)]
-            return _renormalised(jnp.stack([_log_sum([rest, stay, *direct]), _log_sum([rest, *onward])], 1))
+        def forward(states: States, frame: States) -> tuple[States, Array]:
+            either, staying, arriving = _ways_in(states, *arcs_in)
+            largest = jnp.maximum(staying, arriving.max(axis=0))  # a second user keeps the gather unfused
+            return by_row(_log_sum([staying, *arriving], largest) + frame[0], either + frame[1])
 
-        finals = jnp.stack([jnp.maximum(self.finals, LOG_ZERO)] * 2, axis=1)
-        alphas = sweep(forward, jnp.full_like(finals, LOG_ZERO).at[:, 1, 0].set(0), frames, real)
-        betas = sweep(backward, finals, frames, real, reverse=True)
-        posteriors = jnp.where(real[..., None, None], jax.nn.softmax(alphas.after + betas.before, (2, 3)), 0)
-        by_unit = jnp.einsum("tbn,bnu->tbu", posteriors[:, :, 0], jax.nn.one_hot(self.units, scores.shape[2]))
+        def backward(states: States, frame: States) -> tuple[States, Array]:
+            stay, rest = (states[kind].ravel() + frame[kind] for kind in (0, 1))
+            onward = _flat_at(stay, targets)
+            sums = [rest, stay, *(onward + direct_weights)], [rest, *(onward + weights_out)]
+            return by_row(*map(_log_sum, sums))
+
+        finals = jnp.maximum(self.finals, LOG_ZERO)
+        nowhere = jnp.full_like(finals, LOG_ZERO)
+        alphas = sweep(forward, (nowhere, nowhere.at[:, 0].set(0)), frames, real)
+        betas = sweep(backward, (finals, finals), frames, real, reverse=True)
+        in_unit, in_blank = _shares(*map(jnp.add, alphas.after, betas.before))
+        in_unit, in_blank = (jnp.where(real[..., None], each, 0) for each in (in_unit, in_blank))
+        by_unit = jnp.einsum("tbn,bnu->tbu", in_unit, jax.nn.one_hot(self.units, scores.shape[2]))
+        endings = _log_sum(alphas.last) + finals
         return Passes(
-            alphas.log_scale + jax.nn.logsumexp(alphas.last + finals, axis=(1, 2)),
-            betas.log_scale + betas.last[:, 1, 0],
-            by_unit.at[..., self.blank].add(posteriors[:, :, 1].sum(axis=-1)),
-            (alphas.before, posteriors[:, :, 0], jax.nn.softmax(alphas.last + finals, (1, 2)).sum(axis=1)),
+            alphas.log_scale + jax.nn.logsumexp(endings, axis=1),
+            betas.log_scale + betas.last[1][:, 0],
+            by_unit + in_blank.sum(axis=-1, keepdims=True) * (jnp.arange(scores.shape[2]) == self.blank),
+            (alphas.before, in_unit, jax.nn.softmax(endings)),
         )
 
     def gradient(self, saved: Any, cotangent: Float32[Array, " batch"]) -> Self:
         """How often each arc and each final weight is used, times the row's cotangent."""
         before, in_unit, endings = saved
-        origins, weights = self._arcs_in()
+        arcs_in = self._arcs_in()
 
         def add(counts: Array, frame: tuple[States, Array]) -> tuple[Array, None]:
-            shares = jax.nn.softmax(jnp.stack(_ways_in(frame[0], origins, weights)[1], axis=1), axis=1)
-            return counts + shares[:, 1:] * frame[1][:, None], None
+            shares = jax.nn.softmax(jnp.vstack(_ways_in(frame[0], *arcs_in)[1:]), axis=0)
+            return counts + shares[1:] * frame[1].ravel(), None
 
-        counts, _ = jax.lax.scan(add, jnp.zeros_like(weights), (before, in_unit))
+        counts, _ = jax.lax.scan(add, jnp.zeros_like(arcs_in[1]), (before, in_unit))
+        counts = counts.reshape(-1, *self.units.shape).swapaxes(0, 1)
         nothing: Any = None
         counts, endings = counts * cotangent[:, None, None], endings * cotangent[:, None]
         return replace(self, units=nothing, sources=nothing, weights=counts, finals=endings)
 
-    def _arcs_in(self) -> tuple[Array, Array]:
-        """A unit that repeats must come from the blank, which is the second half of what `_ways_in` reads."""
+    @property
+    def _weights(self) -> Float32[Array, "batch arc node"]:
+        return jnp.where(self.sources < 0, LOG_ZERO, jnp.maximum(self.weights, LOG_ZERO))
+
+    def _arcs_in(self) -> tuple[Array, Array, Array]:
+        """Origins, weights, and which arcs repeat their unit, and so must come from the blank."""
         repeats = self.source_units == self.units[:, None]
-        origins = jnp.maximum(self.sources, 0) + repeats * self.units.shape[1]
-        return origins, jnp.where(self.sources < 0, LOG_ZERO, jnp.maximum(self.weights, LOG_ZERO))
+        return self._places(jnp.maximum(self.sources, 0)), _by_arc(self._weights), _by_arc(repeats)
 
     def _arcs_out(self) -> tuple[Array, Array, Array]:
-        """The same arcs by their source, so that the backward pass gathers too: a scatter is slow."""
+        """The same arcs by their source, so that the backward pass gathers too: a scatter is slow.
+
+        The second weights are for leaving a unit with no blank, which a repeat cannot.
+        """
         rows, arcs, nodes = self.sources.shape
         flat, wanted = self.sources.reshape(rows, -1), jnp.arange(nodes)
         order = flat.argsort(axis=1)
@@ -112,8 +128,12 @@ class Graph:
         places = firsts[:, None] + jnp.arange(arcs)[:, None]
         slots = _at(order, jnp.minimum(places, arcs * nodes - 1))
         exists = (places < arcs * nodes) & (_at(flat, slots) == wanted)
-        weights = jnp.where(exists, _at(self._arcs_in()[1].reshape(rows, -1), slots), LOG_ZERO)
-        return slots % nodes, weights, _at(self.units, slots % nodes) == self.units[:, None]
+        weights = jnp.where(exists, _at(self._weights.reshape(rows, -1), slots), LOG_ZERO)
+        direct = jnp.where(_at(self.units, slots % nodes) == self.units[:, None], LOG_ZERO, weights)
+        return self._places(slots % nodes), _by_arc(weights), _by_arc(direct)
+
+    def _places(self, nodes: Int32[Array, "batch arc node"]) -> Array:
+        return _by_arc(nodes + nodes.shape[2] * jnp.arange(len(nodes))[:, None, None])
 
 
 def _split_by_unit(arcs: Sequence[Arc], blank: int) -> tuple[list[tuple[int, int]], list[Any]]:
@@ -137,17 +157,37 @@ def _at(values: Array, places: Array) -> Array:
     return found
 
 
-def _ways_in(states: States, origins: Array, weights: Array) -> tuple[Array, list[Array]]:
+def _by_arc(values: Array) -> Array:
+    """Rows and nodes as one axis. On a CPU, XLA vectorises no exponential that it fuses with a reshape."""
+    return values.swapaxes(0, 1).reshape(values.shape[1], -1)
+
+
+def _flat_at(values: Array, places: Array) -> Array:
+    return values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _ways_in(states: States, origins: Array, weights: Array, repeats: Array) -> tuple[Array, Array, Array]:
     """The sum of each node's two states, and the ways into its unit: by staying, then by each arc."""
-    either = _log_sum([states[:, 0], states[:, 1]])
-    arriving = _at(jnp.concatenate([either, states[:, 1]], axis=1), origins) + weights
-    return either, [states[:, 0], *jnp.unstack(arriving, axis=1)]
+    in_unit, in_blank = map(jnp.ravel, states)
+    either = (jnp.maximum(*states) + jnp.log(1 + jnp.exp(-abs(states[0] - states[1])))).ravel()
+    arriving = jnp.where(repeats, _flat_at(in_blank, origins), _flat_at(either, origins)) + weights
+    return either, in_unit, arriving
 
 
-def _log_sum(terms: Sequence[Array]) -> Array:
-    return jax.nn.logsumexp(jnp.stack(terms), axis=0)
+def _log_sum(terms: Sequence[Array], largest: Array | None = None) -> Array:
+    """Term by term, which fuses into one pass where a reduction over their stack does not."""
+    largest = reduce(jnp.maximum, terms) if largest is None else largest
+    return largest + jnp.log(sum(jnp.exp(term - largest) for term in terms))
 
 
-def _renormalised(states: States) -> tuple[States, Array]:
-    largest = states.max(axis=(1, 2))
-    return jnp.maximum(states - largest[:, None, None], LOG_ZERO), largest
+def _renormalised(in_unit: Array, in_blank: Array) -> tuple[States, Array]:
+    largest = jnp.maximum(in_unit, in_blank).max(axis=-1, keepdims=True)
+    return (jnp.maximum(in_unit - largest, LOG_ZERO), jnp.maximum(in_blank - largest, LOG_ZERO)), largest[
+        ..., 0
+    ]
+
+
+def _shares(in_unit: Array, in_blank: Array) -> States:
+    in_unit, in_blank = map(jnp.exp, _renormalised(in_unit, in_blank)[0])
+    total = (in_unit + in_blank).sum(axis=-1, keepdims=True)
+    return in_unit / total, in_blank / total

@@ -1,6 +1,7 @@
 """One pass over the frames, renormalised at each, so that no number grows with the utterance."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Float32
 LOG_ZERO = -1e30
 
 # For each node: being in its unit, and being in the blank after it.
-States = Float32[Array, "*time batch 2 node"]
+States = tuple[Float32[Array, "*time batch node"], Float32[Array, "*time batch node"]]
 
 
 class Sweep(NamedTuple):
@@ -43,10 +44,13 @@ def sweep(
 
     def advance(before: States, frame: tuple[Any, Array]) -> tuple[States, tuple[States, Array]]:
         after, log_scale = step(before, frame[0])
-        after = jnp.where(frame[1][:, None, None], after, before)
+        after = jax.tree.map(partial(jnp.where, frame[1][:, None]), after, before)
         return after, (after, jnp.where(frame[1], log_scale, 0))
 
     last, by_frame = jax.lax.scan(advance, first, (frames, real), reverse=reverse)
     after, log_scales = by_frame
-    before = jnp.concatenate([after[1:], first[None]] if reverse else [first[None], after[:-1]])
-    return Sweep(before, after, last, log_scales.sum(axis=0))
+
+    def shifted(start: Array, rest: Array) -> Array:
+        return jnp.concatenate([rest[1:], start[None]] if reverse else [start[None], rest[:-1]])
+
+    return Sweep(jax.tree.map(shifted, first, after), after, last, log_scales.sum(axis=0))
