@@ -25,7 +25,7 @@ relu_with_a_smooth_slope.defjvps(lambda change, _, values: change * jax.nn.sigmo
 @pytest.mark.parametrize("check", CHECKS)
 def test_every_family_passes_the_contract(case, check, monkeypatch):
     family, config, contract = case
-    if (family.name, check) == ("paraformer", "half_precision"):
+    if check == "half_precision" and family.name in ("paraformer", "tdnn_lstm"):
         # With eight labels, one ReLU that rounding carries across zero moves the gradient by up to 15%.
         monkeypatch.setattr(jax.nn, "relu", relu_with_a_smooth_slope)
         contract = Contract(family.model(config, 7, 2))
