@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -9,6 +10,9 @@ import soundfile
 
 import jaxspeech
 from jaxspeech import InputError
+from jaxspeech.searching import WordOptions, choose_search
+from jaxspeech.text.arpa import format_arpa
+from jaxspeech.text.kneser_ney import estimate
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
 from jaxspeech.zoo import FAMILIES, Bundle
@@ -90,3 +94,17 @@ def test_importing_the_public_names_starts_no_backend_and_needs_no_pytorch():
         "print(bridge.backends_are_initialized(), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "False"]
+
+
+def test_a_plain_ctc_model_spells_an_n_grams_words_and_scores_them_as_ctc_does(tmp_path):
+    family = FAMILIES["conformer"]
+    bundle = Bundle(
+        family, family.examples[0], CharacterTokenizer.build(["a b"], Normalizer(case="lower")), {}
+    )
+    (tmp_path / "lm").write_bytes(format_arpa(model := estimate([["AB", "BA"], ["C"]], 2), gzipped=False))
+    search = choose_search(bundle, words=WordOptions(tmp_path / "lm"))
+    (found,) = search(100 * np.eye(4)[[2, 3, 1, 3, 0, 2]])
+    assert [span.word for span in found.spans] == ["ab", "ba"]
+    ids = [model.ids[word] for word in ("<s>", "AB", "BA", "</s>")]
+    language = sum(model.score((first,), second) for first, second in itertools.pairwise(ids))
+    assert found.score == pytest.approx(0.5 * language + 2 * 1.5, abs=1e-4)

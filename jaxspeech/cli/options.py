@@ -33,8 +33,15 @@ def add_search_options(parser: ArgumentParser) -> None:
         "--lm", metavar="ARPA", help="a word n-gram, gzipped or not (default: the model's own)"
     )
     words.add_argument("--lexicon", metavar="FILE", help="lines of a word and its tokens")
-    words.add_argument("--lm-weight", metavar="X", type=float, help="(default: the model's own, or 1)")
-    words.add_argument("--word-score", metavar="X", type=float, help="added for each word (likewise, or 0)")
+    words.add_argument(
+        "--lm-weight",
+        metavar="X",
+        type=float,
+        help="(default: the model's own; or 0.5 for CTC, 1 for LF-MMI)",
+    )
+    words.add_argument(
+        "--word-score", metavar="X", type=float, help="added for each word (likewise; or 1.5, 0)"
+    )
     words.add_argument(
         "--hotword-score", metavar="X", type=float, help="for each word of a hotword (default: 5)"
     )

@@ -40,7 +40,7 @@ class WordOptions:
 def lexicon_search(
     bundle: Bundle, options: WordOptions, beam: int | None, hotwords: Sequence[str]
 ) -> LexiconSearch:
-    tokenizer, stored = bundle.tokenizer, bundle.lm.weights if bundle.lm else LmWeights()
+    tokenizer, stored = bundle.tokenizer, _default_weights(bundle, options)
     ngram = read_arpa(as_path(options.lm)) if options.lm else bundle.lm.ngram() if bundle.lm else None
     numbers = _numbers(ngram, tokenizer)
     spellings = _spellings(tokenizer, options, numbers)
@@ -72,6 +72,17 @@ def lexicon_search(
         beam or DEFAULT_BEAM,
         options.n_best,
         margin,
+    )
+
+
+def _default_weights(bundle: Bundle, options: WordOptions) -> LmWeights:
+    """A CTC model has learnt some of the language itself. LF-MMI leaves that to the n-gram."""
+    if bundle.lm:
+        return bundle.lm.weights
+    return (
+        LmWeights(0.5, 1.5)
+        if options.lm and "ctc" in bundle.structure().model.loss_weights()
+        else LmWeights()
     )
 
 
