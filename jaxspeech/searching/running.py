@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxspeech.core.model import Model, Search
+from jaxspeech.core.model import Emissions, Model, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.decode.align import aligned
@@ -19,7 +19,11 @@ Decoder = Callable[[Parameters, Padded], list[Decoded]]
 
 def batch_decoder(structure: Structure[Model], search: Search | LexiconSearch) -> Decoder:
     if isinstance(search, Search):
-        decode = jax.jit(lambda parameters, audio: structure.bind(parameters).search(audio, search))
+
+        @jax.jit
+        def decode(parameters: Parameters, audio: Padded) -> Emissions:
+            return structure.bind(parameters).search(audio, search)
+
         return lambda parameters, audio: list(map(Decoded, _rows(decode(parameters, audio))))
     forward = jax.jit(lambda parameters, audio: structure.bind(parameters)(audio))
     align = jax.jit(partial(aligned, blank=search.blank))

@@ -7,7 +7,10 @@ from tests.models.examples import EXAMPLES, with_variants
 
 @pytest.fixture(
     scope="module",
-    params=with_variants(slow=["hybrid0", "paraformer1", "tdnn_lstm0"], long=["hybrid1", "tdnn_lstm1"]),
+    params=with_variants(
+        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "wav2vec21"],
+        long=["hybrid1", "paraformer1", "tdnn_lstm1"],
+    ),
 )
 def case(request):
     family, config = request.param
@@ -32,6 +35,7 @@ def test_every_family_passes_the_contract(case, check, monkeypatch):
     getattr(contract, check)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_forms_for_accelerators_follow_the_policy_too(example, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

@@ -19,6 +19,7 @@ def host_calls(text):
     return re.findall(r"@\w*callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", PLATFORMS)
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):

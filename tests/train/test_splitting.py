@@ -29,8 +29,8 @@ def with_extras(batch, needs):
 @pytest.mark.parametrize(
     "example",
     with_variants(
-        slow=["hybrid0", "paraformer0", "tdnn_lstm0"],
-        long=["tdnn_lstm1", "wav2vec21", "hybrid1", "paraformer1"],
+        slow=["paraformer0", "tdnn_lstm0", "wav2vec20"],
+        long=["wav2vec21", "hybrid0", "hybrid1", "paraformer1", "tdnn_lstm1"],
     ),
 )
 def test_micro_batches_and_devices_change_neither_loss_nor_update(example):

@@ -70,6 +70,7 @@ def test_float16_gives_float32s_text_where_a_plain_cast_overflows_and_the_audit_
     assert all(row["headroom"] == pytest.approx(65504 / row["largest_operand"]) for row in found["modules"])
 
 
+@pytest.mark.slow
 def test_float16_trains_on_those_weights():
     bundle, batch = enlarged(1000, 1000), make_batch(16000)
     config = Config(optimizer=OptimizerConfig(3e-3, "constant", warmup_steps=0))
