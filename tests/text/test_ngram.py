@@ -107,7 +107,7 @@ def test_the_unit_bigram_is_kneser_neys_with_the_blank_for_the_edge(dense_units)
     "content",
     [
         ARPA.encode(),
-        gzip.compress(ARPA.encode()),
+        gzip.compress(ARPA.encode(), mtime=0),
         ARPA[14:].replace("\n", " \r\n").encode("utf-8-sig"),
         ARPA.encode("utf-16"),
     ],
@@ -136,7 +136,7 @@ def test_an_arpa_file_backs_off_as_the_format_says(content, tmp_path):
         ("iARPA\n" + ARPA, "IRSTLM"),
         ("mmap lm http", "lm: is a KenLM binary"),
         (ARPA[:-8], "lm: is cut short in the 3-grams"),
-        (gzip.compress(ARPA.encode())[:-20], "lm: damaged gzip data"),
+        (gzip.compress(ARPA.encode(), mtime=0)[:-20], "lm: damaged gzip data"),
         (ARPA.encode("latin-1"), "lm: not UTF-8"),
         (ARPA.replace("2=2", "2=3"), "lm:14: has 2 2-grams, but its header says 3"),
         (ARPA.replace("-0.2 a a", "-0.2 a b"), 'lm:15: "b" is not among the unigrams'),
