@@ -122,7 +122,10 @@ def test_code_in_the_weights_is_not_run(tmp_path):
     "more",
     [
         pytest.param([], marks=pytest.mark.slow),
-        pytest.param(["tokenizer.kind=characters", "model.timestamps.enabled=true"], marks=pytest.mark.long),
+        pytest.param(
+            ["tokenizer.kind=characters", "model.timestamps.enabled=true", "train.steps=300"],
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_a_folder_is_fine_tuned_with_a_part_that_it_lacks(state, tmp_path, more):
