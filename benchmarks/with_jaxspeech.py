@@ -14,7 +14,8 @@ from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.ops.product import linear
-from jaxspeech.train.config import Config, LoopConfig, OptimizerConfig
+from jaxspeech.recipe.config import Config
+from jaxspeech.train.config import LoopConfig, OptimizerConfig
 from jaxspeech.train.trainer import Trainer
 from jaxspeech.zoo import open_model
 

@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxspeech.core.errors import InputError
     from jaxspeech.core.keys import Keys, fold
-    from jaxspeech.core.model import Batch, Emissions, Losses, Model
+    from jaxspeech.core.model import Batch, Emissions, Model
     from jaxspeech.core.padded import Padded
     from jaxspeech.core.policy import always_float32
+    from jaxspeech.core.shown import Histogram, Images, Sound, Table
     from jaxspeech.core.term import Term, global_value_and_grad
+    from jaxspeech.core.trainable import Losses, Rows, Trainable
     from jaxspeech.models.ctc import CtcModel
     from jaxspeech.nn.layers import Linear
     from jaxspeech.ops.dropout import dropout
     from jaxspeech.ops.paths.bigram import BackoffBigram, Bigram
     from jaxspeech.ops.paths.forward_backward import PathSum, forward_backward, mmi_loss
     from jaxspeech.ops.paths.graph import Graph
+    from jaxspeech.own.fit import Fitted, fit
+    from jaxspeech.own.store import restore
     from jaxspeech.recognizer import Recognizer, load
     from jaxspeech.stream import Stream
     from jaxspeech.transcript import Alternative, Transcript, Word
@@ -27,7 +31,10 @@ __all__ = [
     "Bigram",
     "CtcModel",
     "Emissions",
+    "Fitted",
     "Graph",
+    "Histogram",
+    "Images",
     "InputError",
     "Keys",
     "Linear",
@@ -36,32 +43,42 @@ __all__ = [
     "Padded",
     "PathSum",
     "Recognizer",
+    "Rows",
+    "Sound",
     "Stream",
+    "Table",
     "Term",
+    "Trainable",
     "Transcript",
     "Word",
     "always_float32",
     "dropout",
+    "fit",
     "fold",
     "forward_backward",
     "global_value_and_grad",
     "load",
     "mmi_loss",
+    "restore",
 ]
 
 _HOMES = {
     "core.errors": ("InputError",),
     "core.keys": ("Keys", "fold"),
-    "core.model": ("Batch", "Emissions", "Losses", "Model"),
+    "core.model": ("Batch", "Emissions", "Model"),
     "core.padded": ("Padded",),
     "core.policy": ("always_float32",),
+    "core.shown": ("Histogram", "Images", "Sound", "Table"),
     "core.term": ("Term", "global_value_and_grad"),
+    "core.trainable": ("Losses", "Rows", "Trainable"),
     "models.ctc": ("CtcModel",),
     "nn.layers": ("Linear",),
     "ops.dropout": ("dropout",),
     "ops.paths.bigram": ("BackoffBigram", "Bigram"),
     "ops.paths.forward_backward": ("PathSum", "forward_backward", "mmi_loss"),
     "ops.paths.graph": ("Graph",),
+    "own.fit": ("Fitted", "fit"),
+    "own.store": ("restore",),
     "recognizer": ("Recognizer", "load"),
     "stream": ("Stream",),
     "transcript": ("Alternative", "Transcript", "Word"),

@@ -10,12 +10,11 @@ import jax
 import jax.numpy as jnp
 import jmp
 import ml_dtypes
-from flax import nnx
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
 from jaxspeech.core.model import Model
-from jaxspeech.core.parameters import Stackable
+from jaxspeech.core.parameters import Stackable, modules_of
 from jaxspeech.core.policy import FLOAT32, Precision
 from jaxspeech.data.audio import probe_seconds
 from jaxspeech.recognizer import Recognizer
@@ -80,9 +79,9 @@ class _Log:
         self._layers: dict[str, int] = {}
 
     def watch(self, model: Model) -> Model:
-        for path, node in nnx.iter_graph(model):
-            if isinstance(node, Stackable) and node.stacked:
-                enter = partial(self._enter, ".".join(map(str, path)) + ".")
+        for path, node in modules_of(model, Stackable).items():
+            if node.stacked:
+                enter = partial(self._enter, f"{path}.")
                 node.on_layer = partial(jax.debug.callback, enter, ordered=True)
         return model
 

@@ -11,18 +11,19 @@ from jaxspeech.text.scoring import Score, score
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each utterance is either scored, with its normalised texts at one index, or is a problem."""
+    """Each utterance is either scored, with its normalised texts and audio at one index, or is a problem."""
 
     score: Score
     references: list[str]
     hypotheses: list[str]
     problems: list[str]
+    audio: Sequence[str] = ()
 
 
 def evaluate(
     recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Callable[[str], str]
 ) -> Evaluation:
-    references, hypotheses, problems = [], [], []
+    references, hypotheses, problems, audio = [], [], [], []
     results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
     for utterance, result in zip(utterances, results, strict=True):
         if isinstance(result, OutOfReach):
@@ -32,11 +33,14 @@ def evaluate(
         else:
             references.append(normalizer(utterance.text))
             hypotheses.append(normalizer(result.text))
-    return evaluation_of(references, hypotheses, problems)
+            audio.append(str(path if (path := utterance.audio).is_absolute() else path.absolute()))
+    return evaluation_of(references, hypotheses, problems, audio)
 
 
-def evaluation_of(references: list[str], hypotheses: list[str], problems: list[str]) -> Evaluation:
-    return Evaluation(score(references, hypotheses), references, hypotheses, problems)
+def evaluation_of(
+    references: list[str], hypotheses: list[str], problems: list[str], audio: Sequence[str] = ()
+) -> Evaluation:
+    return Evaluation(score(references, hypotheses), references, hypotheses, problems, audio)
 
 
 def describe_score(result: Score, unscored: int) -> str:

@@ -167,8 +167,15 @@ def load(
     word_score: float | None = None,
     hotword_score: float | None = None,
     n_best: int | None = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> Recognizer:
-    """`name` is a zoo name, a Hugging Face Hub id, a model folder or a run folder."""
-    parsed, bundle = Precision.parse(precision), open_model(os.fspath(name))
+    """`name` is a zoo name, a Hugging Face Hub id, a model folder, a run folder or an adapter.
+
+    `base` stands in for the one that an adapter names.
+    """
+    parsed, bundle = (
+        Precision.parse(precision),
+        open_model(os.fspath(name), None if base is None else os.fspath(base)),
+    )
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
     return Recognizer(bundle, parsed, search=choose_search(bundle, search, beam, hotwords, words))

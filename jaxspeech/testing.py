@@ -111,7 +111,8 @@ class Contract:
 
     def counts(self) -> None:
         """`counts` foretells the count of each term."""
-        foretold = Structure(self._model).bind(self._parameters).counts(self._batch([0, 1, 2]))
+        batch = self._batch([0, 1, 2])
+        foretold = Structure(self._model).bind(self._parameters).counts_in_step(batch, self._keys(batch))
         found = {name: int(term.count) for name, term in self._reference.terms.items()}
         if (promised := {name: int(count) for name, count in foretold.items()}) != found:
             raise ContractError(f"counts: `counts` gave {promised}, but the loss has {found}")
@@ -155,6 +156,9 @@ class Contract:
         teacher = pack(self._taught).values if needs.teacher else None
         return Batch(pack(self._audio), pack(self._labels), numbers, others, teacher)
 
+    def _keys(self, batch: Batch) -> Keys:
+        return Keys.derive(self._seed, 0, batch.utterances)
+
     def _function(self, precision: str) -> Callable[[Parameters, Batch], _Outcome]:
         structure = Structure(self._model, Precision.parse(precision))
         trainable = structure.trainable()
@@ -162,7 +166,8 @@ class Contract:
         def run(parameters: Parameters, batch: Batch) -> _Outcome:
             def total(trained: Parameters) -> tuple[Array, dict[str, Term]]:
                 model = structure.bind(parameters | trained)
-                terms = model.loss(batch, Keys.derive(self._seed, 0, batch.utterances)).terms
+                survey = model.survey(whole := self._batch([0, 1, 2]), self._keys(whole))
+                terms = model.loss_in_step(batch, self._keys(batch), jnp.int32(0), survey).terms
                 return weighted_loss(terms, dict.fromkeys(terms, jnp.int32(1)), model.loss_weights()), terms
 
             gradients, terms = jax.grad(total, has_aux=True)({name: parameters[name] for name in trainable})

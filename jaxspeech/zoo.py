@@ -1,26 +1,28 @@
 """Names and folders to models, and models back to folders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import check_version, read_json, remove_folder, write_json
+from jaxspeech.core.files import check_version, read_json, replace_folder, write_json
 from jaxspeech.core.model import Model
-from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import Precision
-from jaxspeech.core.remote import is_remote
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.models import conformer, hybrid, paraformer, tdnn_lstm, wav2vec2
+from jaxspeech.models import conformer, hybrid, paraformer, peft, tdnn_lstm, wav2vec2
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.models.funasr.folder import FunasrFolder
+from jaxspeech.nn import lora
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
-from jaxspeech.weights.hub import resolve_folder
+from jaxspeech.weights.adapter import ADAPTER_FILE, Adapter, StoredAdapter, read_adapter
+from jaxspeech.weights.hub import lasting_name, resolve_model
 from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
@@ -34,13 +36,14 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Bundle:
-    """All that a model folder holds."""
+    """All that a model folder holds. With an `adapter`, the parameters are the base's and its own."""
 
     family: Family
     config: Any
     tokenizer: Tokenizer
     parameters: Parameters
     lm: StoredLm | None = None
+    adapter: Adapter | None = None
 
     def structure(self, precision: Precision | None = None, rematerialize: bool = False) -> Structure[Model]:
         model = self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank)
@@ -48,32 +51,36 @@ class Bundle:
             model.choices = self.tokenizer.choices
         elif self.tokenizer.choices:
             raise InputError(f"data.lexicon needs a CTC or LF-MMI model, not a {self.family.name} one")
-        return Structure(model, precision, rematerialize)
+        adapted = lora.adapted(model, self.adapter.lora) if self.adapter else model
+        return Structure(adapted, precision, rematerialize)
+
+    def merged(self) -> "Bundle":
+        """A plain model, with any adapter folded in."""
+        if self.adapter is None:
+            return self
+        return replace(self, parameters=lora.merged(self.parameters, self.adapter.lora), adapter=None)
 
     def save(self, folder: Path) -> None:
-        """Written beside the folder and then moved in, so that a reader never meets a mixture."""
-        if is_remote(folder):  # no folder can be moved there, but the weights are one object
-            self._write(folder)
-            return
-        partial, previous = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "previous"))
-        remove_folder(partial)
-        try:
-            self._write(partial)
-            if folder.exists():
-                remove_folder(previous)
-                folder.rename(previous)
-            partial.rename(folder)
-        finally:
-            remove_folder(partial)
-        remove_folder(previous)
+        replace_folder(folder, self._write_adapter if self.adapter else self._write)
 
     def _write(self, folder: Path) -> None:
-        self.tokenizer.save(folder)
-        if self.lm:
-            self.lm.save(folder)
         write_tensors(
             folder / "model.safetensors", {name: np.asarray(value) for name, value in self.parameters.items()}
         )
+        self._describe(folder)
+
+    def _write_adapter(self, folder: Path) -> None:
+        assert self.adapter
+        with TemporaryDirectory() as scratch:
+            self._describe(Path(scratch))
+            files = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+        self.adapter.write(folder / ADAPTER_FILE, self.parameters, files)
+
+    def _describe(self, folder: Path) -> None:
+        if not self.family.pretrains(self.config):
+            self.tokenizer.save(folder)
+        if self.lm:
+            self.lm.save(folder)
         description = {
             "format_version": FORMAT_VERSION,
             "family": self.family.name,
@@ -88,17 +95,62 @@ def find_family(name: object) -> Family:
     return FAMILIES[name]
 
 
-def read_model(name: str) -> tuple[Family, Imported]:
-    """What a zoo name, Hub id, model folder or run folder holds, which may be an encoder alone."""
-    folder = resolve_folder(name if Path(name).is_dir() else PRETRAINED.get(name, name))
-    if (folder / "run.json").is_file():
-        if not (folder / "model").is_dir():
-            raise InputError(f"{folder}: this run has saved no model yet")
-        folder = folder / "model"
+def read_model(name: str, base: str | None = None) -> tuple[Family, Imported]:
+    """What a zoo name, Hub id, folder or adapter holds, which may be an encoder alone.
+
+    `base` stands in for the one that an adapter names.
+    """
+    path = _resolve(name)
+    if not path.is_dir():
+        return _read_adapted(read_adapter(path), base)
+    if peft.holds_adapter(path):
+        base = base or peft.base_name(path)
+        family, imported = _read_base(path, base)
+        return family, peft.import_adapter(path, family, imported, lasting_name(base))
+    if base is not None:
+        raise InputError(f"{name}: is a whole model, not an adapter, so it takes no base")
+    return _read_whole(name, path)
+
+
+def _resolve(name: str) -> Path:
+    return resolve_model(name if Path(name).is_dir() else PRETRAINED.get(name, name))
+
+
+def _read_base(adapter: Path, name: str) -> tuple[Family, Imported]:
+    try:
+        if not (path := _resolve(name)).is_dir() or peft.holds_adapter(path):
+            raise InputError(f"{name} is an adapter too, which jaxspeech merge makes a model")
+        return _read_whole(name, path)
+    except InputError as error:
+        raise type(error)(f"{adapter}: needs its base: {error}; if that has moved, give --base") from error
+
+
+def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Imported]:
+    with TemporaryDirectory() as scratch:
+        for name, content in stored.files.items():
+            (Path(scratch) / name).write_bytes(content)
+        try:
+            family, own = _read_description(Path(scratch))
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, str(stored.path))) from error
+    if own.tokenizer is None:
+        raise InputError(f"{stored.path}: damaged: it has no vocabulary")
+    base = base or stored.adapter.base
+    names = Bundle(family, own.config, own.tokenizer, {}).structure().shapes
+    parameters = stored.on(base, _read_base(stored.path, base)[1].parameters, names)
+    return family, replace(
+        own, parameters=parameters, adapter=replace(stored.adapter, base=lasting_name(base))
+    )
+
+
+def _read_whole(name: str, folder: Path) -> tuple[Family, Imported]:
     path = folder / "config.json"
     description = read_json(path) if path.is_file() else {}
     if "format_version" in description:
-        return _read_ours(folder, description)
+        family, described = _read_description(folder)
+        tensors = read_tensors(folder / "model.safetensors")
+        parameters = {key: np.asarray(tensor, np.float32) for key, tensor in tensors.items()}
+        return family, replace(described, parameters=parameters)
     for family in FAMILIES.values():
         if imported := family.import_folder(folder):
             return family, imported
@@ -108,12 +160,14 @@ def read_model(name: str) -> tuple[Family, Imported]:
     raise InputError(f"{name}: {found}; the families are {', '.join(FAMILIES)}")
 
 
-def open_model(name: str) -> Bundle:
+def open_model(name: str, base: str | None = None) -> Bundle:
     """A model that is ready to transcribe."""
-    family, imported = read_model(name)
+    family, imported = read_model(name, base)
     if imported.tokenizer is None:
         raise InputError(f"{name}: has no CTC head and vocabulary; fine-tune it with init={name}")
-    bundle = Bundle(family, imported.config, imported.tokenizer, imported.parameters, imported.lm)
+    bundle = Bundle(
+        family, imported.config, imported.tokenizer, imported.parameters, imported.lm, imported.adapter
+    )
     structure = bundle.structure()
     # With a head, a folder may lack only what training alone uses.
     bundle.parameters.update(structure.initialize(0, imported.absent))
@@ -123,21 +177,12 @@ def open_model(name: str) -> Bundle:
     return bundle
 
 
-def check_parameters(source: str, parameters: Parameters, shapes: dict[str, tuple[int, ...]]) -> None:
-    if missing := sorted(shapes.keys() - parameters.keys()):
-        raise InputError(f"{source}: the weights lack {', '.join(missing)}")
-    if unused := sorted(parameters.keys() - shapes.keys()):
-        raise InputError(f"{source}: the model has no place for {', '.join(unused)}")
-    for name, shape in shapes.items():
-        if parameters[name].shape != shape:
-            raise InputError(
-                f"{source}: {name} is {parameters[name].shape}, but the settings and vocabulary need {shape}"
-            )
-
-
-def _read_ours(folder: Path, description: dict[str, Any]) -> tuple[Family, Imported]:
+def _read_description(folder: Path) -> tuple[Family, Imported]:
+    """All of one of our model folders but its weights."""
     path = folder / "config.json"
-    check_version(path, description, FORMAT_VERSION)
+    check_version(path, description := read_json(path), FORMAT_VERSION)
+    if "class" in description:
+        raise InputError(f"{path}: is of your own {description['class']}; open it with jaxspeech.restore")
     try:
         family = find_family(description.get("family"))
         if not isinstance(description.get("model"), dict):
@@ -145,6 +190,6 @@ def _read_ours(folder: Path, description: dict[str, Any]) -> tuple[Family, Impor
         config = parse_settings(family.config, description["model"], "model.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    tensors = read_tensors(folder / "model.safetensors")
-    parameters = {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}
-    return family, Imported(config, load_tokenizer(folder), parameters, lm=StoredLm.load(folder))
+    if family.pretrains(config):
+        return family, Imported(family.for_fine_tuning(config), None, {})
+    return family, Imported(config, load_tokenizer(folder), {}, lm=StoredLm.load(folder))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxspeech.core.settings import dump_settings
+from jaxspeech.recipe.config import Config
 from jaxspeech.testing import ContractError
-from jaxspeech.train.config import Config
 from jaxspeech.train.config_file import flattened
 from jaxspeech.zoo import FAMILIES
 

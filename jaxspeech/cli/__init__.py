@@ -12,7 +12,20 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from jaxspeech.cli import audit, average, evaluate, inspect, lm, models, train, transcribe
+from jaxspeech.cli import (
+    audit,
+    average,
+    evaluate,
+    export,
+    inspect,
+    landscape,
+    lm,
+    merge,
+    models,
+    report,
+    train,
+    transcribe,
+)
 from jaxspeech.cli.huge_pages import restart_with_huge_pages
 from jaxspeech.core.errors import InputError, as_input_error
 
@@ -24,6 +37,10 @@ _COMMANDS = {
     "lm": lm,
     "audit": audit,
     "average": average,
+    "merge": merge,
+    "export": export,
+    "landscape": landscape,
+    "report": report,
     "models": models,
 }
 _log = logging.getLogger("jaxspeech")

@@ -29,7 +29,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.zoo import open_model
 
     precision = Precision.parse(options.precision)
-    found = audit(open_model(options.model), precision, options.audio)
+    found = audit(open_model(options.model, options.base), precision, options.audio)
     for problem in found.problems:
         _log.error("%s", problem)
     if found.peaks:

@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from jaxspeech.cli.options import positive
-from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import folder_names, user_path
+from jaxspeech.cli.options import add_base_option, new_folder, positive
+from jaxspeech.core.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,30 +16,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", "-o", metavar="FOLDER", help="a new folder (default: RUN/average, replaced)"
     )
+    add_base_option(parser)
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.train.average import average, best_steps
-    from jaxspeech.train.folder import RunFolder
+    from jaxspeech.recipe.average import average, best_steps
+    from jaxspeech.recipe.folder import SpeechFolder
     from jaxspeech.train.scores import Scores
 
-    path = user_path(options.run)
-    output = path / "average" if options.output is None else user_path(options.output)
-    if "run.json" not in folder_names(path):
-        raise InputError(f"{path}: is not a run folder; it has no run.json")
-    if output != path / "average" and (output.is_file() or not output.name or folder_names(output)):
-        raise InputError(f"{output}: already exists; give --output a new folder")
-    folder = RunFolder(path)
-    if not folder.resuming:
-        raise InputError(f"{path}: this run has saved no checkpoint yet")
+    folder = SpeechFolder.with_checkpoints(user_path(options.run))
+    output = folder.path / "average"
+    if options.output is not None and user_path(options.output) != output:
+        output = new_folder(options.output)
     steps = list(dict.fromkeys(options.steps)) if options.steps else best_steps(folder, options.best)
-    average(folder, steps).save(output)
+    average(folder, steps, options.base).save(output)
     grades = Scores.read(folder.scores).grades
     for step in steps:
-        grade = grades.get(step)
-        print(
-            f"step {step}: "
-            + (f"validation WER {grade.wer:.2f}%, CER {grade.cer:.2f}%" if grade else "no score")
-        )
+        print(f"step {step}: " + (f"validation {grade}" if (grade := grades.get(step)) else "no score"))
     print(f"Their average is in {output}")
     return 0

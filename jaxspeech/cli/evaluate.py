@@ -38,15 +38,15 @@ def run(options: Namespace) -> int:
         _log.error("%s", problem)
     if not manifest.utterances:
         return 1
-    bundle = open_model(options.model)
+    bundle = open_model(options.model, options.base)
     for warning in filter(
         None, [*manifest.warnings, describe_unknown(manifest.utterances, bundle.tokenizer)]
     ):
         _log.warning("%s", warning)
+    if bundle.tokenizer.choices and options.search in ("greedy", "beam"):
+        raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
     search = choose_search(bundle, options.search, options.beam, hotwords, words)
-    if bundle.tokenizer.choices and options.search not in (None, "lexicon"):
-        raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     evaluation = evaluate(
         Recognizer(bundle, precision, search=search), manifest.utterances, bundle.tokenizer.scored_form
     )

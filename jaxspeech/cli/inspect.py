@@ -12,12 +12,13 @@ _log = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_options(parser)
+    parser.add_argument("--unlabelled", action="store_true", help="for pretraining: rows need no text")
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.data.manifest import decoded, read_manifest
 
-    manifest = decoded(read_manifest(as_path(options.data)))
+    manifest = decoded(read_manifest(as_path(options.data), labelled=not options.unlabelled))
     seconds = [utterance.seconds for utterance in manifest.utterances]
     words = sum(len(utterance.text.split()) for utterance in manifest.utterances)
     for warning in manifest.warnings:

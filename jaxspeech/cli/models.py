@@ -9,7 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from jaxspeech.core.files import read_text
-    from jaxspeech.train.config_file import packaged_configs
+    from jaxspeech.recipe.config import packaged_configs
     from jaxspeech.weights.names import PRETRAINED
     from jaxspeech.zoo import FAMILIES
 

@@ -3,19 +3,33 @@
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 from typing import Any
 
-from jaxspeech.core.files import read_text, user_path
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import folder_names, read_text, user_path
 from jaxspeech.weights.names import DEFAULT_MODEL
 
 
 def add_model_options(parser: ArgumentParser, precision: str = "auto") -> None:
     parser.add_argument(
-        "--model", default=DEFAULT_MODEL, help="a zoo name, Hub id or folder (default: %(default)s)"
+        "--model", default=DEFAULT_MODEL, help="a zoo name, Hub id, folder or adapter (default: %(default)s)"
     )
+    add_base_option(parser)
     parser.add_argument(
         "--precision", default=precision, help="auto, f32, bf16, f16 or a jmp policy (default: %(default)s)"
     )
+
+
+def add_base_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--base", metavar="MODEL", help="where an adapter's base model is, if it has moved")
+
+
+def new_folder(text: str) -> Path:
+    path = user_path(text)
+    if path.is_file() or not path.name or folder_names(path):
+        raise InputError(f"{path}: already exists; give --output a new folder")
+    return path
 
 
 def add_search_options(parser: ArgumentParser) -> None:

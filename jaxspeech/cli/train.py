@@ -9,8 +9,8 @@ from jaxspeech.cli.options import positive
 from jaxspeech.core.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxspeech.evaluation import Evaluation
-    from jaxspeech.train.prepare import Run
+    from jaxspeech.recipe.run import SpeechRun
+    from jaxspeech.train.run import Verdict
 
 _SHOWN = 4
 # As a shell reports a process that a signal ended.
@@ -36,15 +36,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.train.config_file import read_config
+    from jaxspeech.recipe.config import read_config
 
     _check_cluster(options)
     written = read_config(options.config, options.overrides)
     config = written.config()
 
+    from jaxspeech.recipe.prepare import prepared
     from jaxspeech.train import hosts
     from jaxspeech.train.loop import train
-    from jaxspeech.train.prepare import prepared
 
     cluster = hosts.Cluster(options.coordinator, options.processes, options.process_id)
     joining = hosts.joined(cluster) if options.distributed or options.coordinator else nullcontext()
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
     if outcome.signal:
         return _SIGNALLED + outcome.signal
     if hosts.is_main():
-        _summarize(ready, outcome.evaluation)
+        _summarize(ready, outcome.verdict)
     return 0
 
 
@@ -70,23 +70,25 @@ def _check_cluster(options: Namespace) -> None:
         raise InputError(f"--process-id {options.process_id} is not from 0 to {options.processes - 1}")
 
 
-def _summarize(prepared: "Run", evaluation: "Evaluation | None") -> None:
-    from jaxspeech.evaluation import describe_score
-    from jaxspeech.train.config import SYNTHETIC_DIGITS
+def _summarize(prepared: "SpeechRun", verdict: "Verdict | None") -> None:
+    from jaxspeech.recipe.config import SYNTHETIC_DIGITS
 
     data = prepared.config.data
     synthetic = data.train == SYNTHETIC_DIGITS
-    if evaluation:
+    if verdict:
         kind = "synthetic " if synthetic and data.valid is None else ""
-        unscored = len(evaluation.problems) + prepared.dataset.bad_valid_rows
-        print(f"Held-out {kind}speech: {describe_score(evaluation.score, unscored)}")
-        for reference, hypothesis in zip(evaluation.references[:_SHOWN], evaluation.hypotheses, strict=False):
+        print(f"Held-out {kind}speech: {verdict.summary}")
+        for reference, hypothesis in verdict.examples.rows[:_SHOWN] if verdict.examples else ():
             print(f"  said:  {reference}\n  heard: {hypothesis}")
     model = shlex.quote(str(prepared.folder.model))
+    if prepared.config.pretrains:
+        print(f"The encoder is in {model}. Fine-tune it next:")
+        print(f"  jaxspeech train wav2vec2_finetune init={model} data.train=LABELLED.jsonl")
+        return
     clip = (prepared.dataset.valid or prepared.dataset.train)[0].audio
-    print(
-        f"The model is in {model}. Try next:\n  jaxspeech transcribe {shlex.quote(str(clip))} --model {model}"
-    )
+    what = "adapter" if prepared.adapter else "model"
+    print(f"The {what} is in {model}. Try next:")
+    print(f"  jaxspeech transcribe {shlex.quote(str(clip))} --model {model}")
     if synthetic:
         print("It knows only synthetic digits. For real speech:")
         print("  jaxspeech transcribe YOUR.wav")

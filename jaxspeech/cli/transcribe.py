@@ -49,6 +49,7 @@ def run(options: Namespace) -> int:
         search=options.search,
         beam=options.beam,
         hotwords=hotwords,
+        base=options.base,
         **search_keywords(options),
     )
     results = recognizer.transcribe_each(options.audio)

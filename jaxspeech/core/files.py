@@ -5,7 +5,7 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -130,6 +130,25 @@ def remove_folder(path: Path) -> None:
         return
     with suppress(FileNotFoundError), remote_errors(path):
         path.rmtree()  # type: ignore[attr-defined]
+
+
+def replace_folder(folder: Path, write: Callable[[Path], None]) -> None:
+    """Written beside the folder and then moved in, so that a reader never meets a mixture."""
+    if is_remote(folder):  # no folder can be moved there, but the weights are one object
+        write(folder)
+        return
+    partial, previous = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "previous"))
+    remove_folder(partial)
+    try:
+        make_folder(partial)
+        write(partial)
+        if folder.exists():
+            remove_folder(previous)
+            folder.rename(previous)
+        partial.rename(folder)
+    finally:
+        remove_folder(partial)
+    remove_folder(previous)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""What the trainer, the recogniser and the model contract ask of a model."""
+"""What the trainer, the recogniser and the model contract ask of a speech model."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -7,12 +7,11 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.term import Term
+from jaxspeech.core.trainable import Losses, Trainable
 from jaxspeech.core.types import Count, Lengths
 
 
@@ -30,6 +29,10 @@ class Batch:
     utterances: Int32[Array, " batch"]
     other_labels: Int32[Array, "batch other"] | None = None
     teacher: Float32[Array, "batch token width"] | None = None
+
+    @property
+    def numbers(self) -> Int32[Array, " batch"]:
+        return self.utterances
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,6 @@ class Search:
     method: str | None = None
     beam: int | None = None
     hotwords: Int32[Array, "entry token"] | None = None
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Losses:
-    """The terms to minimise, others only to log, and each row's forward-backward gap where there is one."""
-
-    terms: dict[str, Term]
-    diagnostics: dict[str, Term]
-    gaps: Float32[Array, " batch"] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -100,8 +93,8 @@ class Streamer(Protocol):
         """What was still pending after the last step."""
 
 
-class Model(nnx.Module):
-    """Methods are pure functions of the parameters and their arguments. No keys means no randomness."""
+class Model(Trainable):
+    """From audio to tokens."""
 
     sample_rate: int
     frame_seconds: float
@@ -131,6 +124,13 @@ class Model(nnx.Module):
 
     @abstractmethod
     def loss_weights(self) -> Mapping[str, float]: ...
+
+    def counts_in_step(self, batch: Batch, keys: Keys | None) -> dict[str, Count]:
+        return self.counts(batch)
+
+    def row_facts(self, batch: Batch) -> dict[str, Array]:
+        usable = self.usable(batch.audio.lengths, batch.labels)
+        return {"usable": usable, "utterances": batch.utterances, "samples": batch.audio.lengths}
 
     def search(self, audio: Padded, search: Search) -> Emissions:
         """`decode` by one of `search_methods`, with hotwords if it `takes_hotwords`."""

@@ -1,7 +1,7 @@
 """The edge between NNX modules and pure functions of a flat dictionary of arrays."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -28,6 +28,10 @@ class Initial:
 
 class Statistic(nnx.Variable[Array]):
     """Saved with the parameters, but measured instead of trained."""
+
+
+class Frozen(nnx.Variable[Array]):
+    """A weight of the base under an adapter."""
 
 
 class PolicyModule(nnx.Module):
@@ -89,15 +93,21 @@ class Structure(Generic[_Module]):
     def is_stacked(self, name: str) -> bool:
         return name.startswith(self._stacks)
 
+    def stack_of(self, name: str) -> str | None:
+        """How the names of all parameters in the same stack start."""
+        return next(filter(name.startswith, self._stacks), None)
+
     def initialize(self, seed: int, names: Iterable[str] | None = None) -> Parameters:
         """Starting values, which depend on the seed and the name alone. Plain Flax layers keep their own."""
         return {name: self._initial(name, seed) for name in (self._variables if names is None else names)}
 
     def trainable(self, frozen: Iterable[str] = ()) -> set[str]:
-        """The names of the parameters to train: all but statistics and those that match a pattern."""
-        names = {name for name, variable in self._variables.items() if isinstance(variable, nnx.Param)}
-        selected = [_select(names, pattern, "frozen part") for pattern in frozen]
-        return names.difference(*selected)
+        """The names of the parameters to train: all but statistics, a base and what matches a pattern."""
+        weights = self.names_of(nnx.Param) | self.names_of(Frozen)
+        return self.names_of(nnx.Param) - matching(weights, frozen, "frozen part")
+
+    def names_of(self, kind: type) -> set[str]:
+        return {name for name, variable in self._variables.items() if isinstance(variable, kind)}
 
     def _initial(self, name: str, seed: int) -> Any:
         variable = self._variables[name]
@@ -109,27 +119,43 @@ class Structure(Generic[_Module]):
         return variable.initial.mean + variable.initial.deviation * noise
 
 
-def _select(paths: Iterable[str], pattern: str, purpose: str) -> set[str]:
-    selected = {path for path in paths if path_matches(path, pattern)}
-    if not selected:
-        parts = ", ".join(sorted({path.split(".")[0] for path in paths}))
-        raise InputError(f"{purpose} {pattern!r} matches nothing in the model, whose parts are {parts}")
+def modules_of(model: nnx.Module, kind: type[_Module]) -> dict[str, _Module]:
+    return {_dotted(path): node for path, node in nnx.iter_graph(model) if isinstance(node, kind)}
+
+
+def matching(paths: Collection[str], patterns: Iterable[str], purpose: str) -> set[str]:
+    """The paths that any pattern selects. A pattern that selects none is an error."""
+    selected: set[str] = set()
+    for pattern in patterns:
+        if not (found := {path for path in paths if path_matches(path, pattern)}):
+            parts = ", ".join(sorted({path.split(".")[0] for path in paths}))
+            raise InputError(f"{purpose} {pattern!r} matches nothing in the model, whose parts are {parts}")
+        selected |= found
     return selected
+
+
+def check_parameters(source: str, parameters: Parameters, shapes: dict[str, tuple[int, ...]]) -> None:
+    if missing := sorted(shapes.keys() - parameters.keys()):
+        raise InputError(f"{source}: the weights lack {', '.join(missing)}")
+    if unused := sorted(parameters.keys() - shapes.keys()):
+        raise InputError(f"{source}: the model has no place for {', '.join(unused)}")
+    for name, shape in shapes.items():
+        if parameters[name].shape != shape:
+            raise InputError(
+                f"{source}: {name} is {parameters[name].shape}, but the settings and vocabulary need {shape}"
+            )
 
 
 def _prepare_stacks(model: nnx.Module, rematerialize: bool) -> tuple[str, ...]:
     """Returns how the names of their parameters start."""
-    stacks = {
-        path: node for path, node in nnx.iter_graph(model) if isinstance(node, Stackable) and node.stacked
-    }
+    stacks = {path: node for path, node in modules_of(model, Stackable).items() if node.stacked}
     for stack in stacks.values():
         stack.rematerialize = rematerialize
-    return tuple(f"{_dotted(path)}." for path in stacks)
+    return tuple(f"{path}." for path in stacks)
 
 
 def _set_policies(model: nnx.Module, precision: Precision) -> None:
-    layers = {_dotted(path): node for path, node in nnx.iter_graph(model) if isinstance(node, PolicyModule)}
-    for pattern, _ in precision.overrides:
-        _select(layers, pattern, "precision override")
+    layers = modules_of(model, PolicyModule)
+    matching(layers, [pattern for pattern, _ in precision.overrides], "precision override")
     for path, layer in layers.items():
         layer.policy = precision.policy_at(path)

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from jaxspeech.core.errors import InputError
 
@@ -15,6 +15,11 @@ PositiveFloat: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegativeFloat: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Rate: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+# A list of one may be written without brackets, and an empty one as nothing.
+AS_LIST = BeforeValidator(
+    lambda value: () if value is None else (value,) if isinstance(value, str) else value
+)
+Names: TypeAlias = Annotated[tuple[str, ...], AS_LIST]
 
 _Settings = TypeVar("_Settings")
 

@@ -1,30 +1,19 @@
 """Turns planned batches into arrays, on background threads."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxspeech.core.errors import InputError, OutOfReach
+from jaxspeech.core.loading import LoadedBatch, Position, prefetched
 from jaxspeech.core.model import Batch
 from jaxspeech.core.padded import Padded
 from jaxspeech.data.audio import change_speed, read_audio
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import Utterance
-from jaxspeech.data.plan import Bucket, PlannedBatch, Position
-
-
-@dataclass(frozen=True)
-class LoadedBatch:
-    """`unreadable` has a message for each row that is empty because its audio failed."""
-
-    batch: Batch
-    position: Position
-    unreadable: list[str]
-    warnings: list[str]
+from jaxspeech.data.plan import Bucket, PlannedBatch
 
 
 @dataclass(frozen=True)
@@ -65,17 +54,7 @@ class Loader:
     def stream(
         self, plan: Iterable[tuple[PlannedBatch, Position]], workers: int
     ) -> Generator[LoadedBatch, None, None]:
-        """In the plan's order, however the threads finish."""
-        pool = ThreadPoolExecutor(workers, "jaxspeech-loader")
-        pending: deque[Future[LoadedBatch]] = deque()
-        try:
-            for planned, position in plan:
-                pending.append(pool.submit(self.load, planned, position))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return prefetched(self.load, plan, workers)
 
     def _waveform(
         self, utterance: Utterance, speed: float, bucket: Bucket, warnings: list[str]

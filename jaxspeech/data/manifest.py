@@ -79,13 +79,16 @@ class Manifest:
     durations: Durations = "audio"
 
 
-def read_manifest(path: Path, durations: Literal["auto", Durations] = "audio") -> Manifest:
+def read_manifest(
+    path: Path, durations: Literal["auto", Durations] = "audio", labelled: bool = True
+) -> Manifest:
     """Lists every bad row in one pass. Raises only when the file as a whole is no manifest.
 
     Lengths come from the audio's headers, or with `manifest` from each row that states one. `auto`
     takes the manifest's word where opening every file would be slow and a sample bears it out.
+    Unless it is `labelled`, no row needs a text and every text is empty.
     """
-    stated, problems = _read_rows(path)
+    stated, problems = _read_rows(path, labelled)
     if durations == "auto":
         durations = "manifest" if _worth_trusting(stated) else "audio"
     unknown = [row for row in stated if durations == "audio" or math.isnan(row.seconds)]
@@ -116,7 +119,7 @@ def decoded(manifest: Manifest) -> Manifest:
     return checked
 
 
-def _read_rows(path: Path) -> tuple[list[Utterance], dict[int, str]]:
+def _read_rows(path: Path, labelled: bool) -> tuple[list[Utterance], dict[int, str]]:
     """Utterances with the stated length, or NaN for none, and the problems by line."""
     utterances, problems, any_object = [], {}, False
     lines_by_id: dict[str, int] = {}
@@ -126,7 +129,7 @@ def _read_rows(path: Path) -> tuple[list[Utterance], dict[int, str]]:
             continue
         any_object |= content[0] == "{"
         try:
-            utterance = _to_utterance(parse_row(content), path, line)
+            utterance = _to_utterance(parse_row(content, labelled), path, line)
             if utterance.name is not None and (first := lines_by_id.setdefault(utterance.name, line)) != line:
                 raise InputError(f"duplicate id {quote(utterance.name)} (first on line {first})")
             utterances.append(utterance)

@@ -3,17 +3,13 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from jaxspeech.core.loading import Position
+
 _CANDIDATE_WIDTHS = 200
 _WIDTH_MULTIPLE = 160
-
-
-class Position(NamedTuple):
-    epoch: int = 0
-    batch: int = 0
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
 
 
-def parse_row(content: str) -> dict[str, Any]:
+def parse_row(content: str, labelled: bool = True) -> dict[str, Any]:
     try:
         row = _DECODER.decode(content)
     except json.JSONDecodeError as error:
@@ -36,6 +36,7 @@ def parse_row(content: str) -> dict[str, Any]:
         raise InputError(f"not valid JSON: {first_line(error)}") from error
     if not isinstance(row, dict):
         raise InputError(f"expected an object like {ROW_EXAMPLE}, not {_json_type(row)}")
+    row |= {} if labelled else {"text": ""}
     _check_required(row)
     _check_optional(row)
     if "\\u" in content:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.model import Batch, Emissions, Losses, Model, Search
+from jaxspeech.core.model import Batch, Emissions, Model, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.spellings import random_spelling
 from jaxspeech.core.term import Term
+from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Count, Lengths
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.greedy import greedy_ctc

@@ -1,6 +1,6 @@
 """What the zoo needs to know about a family of models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from jaxspeech.core.model import Model
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.weights.adapter import Adapter
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Imported:
     parameters: dict[str, Any]
     absent: tuple[str, ...] = ()
     lm: StoredLm | None = None
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Family:
 
     `adjustable` has patterns for the settings that may change under trained weights, and
     `optional_parts` names the parts that may be added or removed. `for_new_vocabulary` takes from a config
-    what belongs to its old vocabulary.
+    what belongs to its old vocabulary, and `for_fine_tuning` switches pretraining off. `peft_names` gives
+    transformers' name for each module that peft can hold, with `{}` for the layer.
     """
 
     name: str
@@ -39,3 +42,8 @@ class Family:
     optional_parts: tuple[str, ...] = ()
     for_new_vocabulary: Callable[[Any], Any] = lambda config: config
     import_folder: Callable[[Path], Imported | None] = lambda folder: None
+    for_fine_tuning: Callable[[Any], Any] = lambda config: config
+    peft_names: Mapping[str, str] | None = None
+
+    def pretrains(self, config: Any) -> bool:
+        return bool(self.for_fine_tuning(config) != config)

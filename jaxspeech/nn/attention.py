@@ -1,5 +1,6 @@
 """Multi-head attention: to the inputs themselves, with or without relative positions, or to a source."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -27,7 +28,11 @@ class Source(NamedTuple):
     allowed: Bool[Array, "#batch #query time"] | None = None
 
 
-class _Heads(PolicyModule):
+class Heads(PolicyModule):
+    """A summary sets `on_weights`, to be shown the mean over the heads."""
+
+    on_weights: Callable[[Float32[Array, "batch query time"]], None] | None = None
+
     def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float) -> None:
         self.query = Linear(inputs, width)
         self.output = Linear(width, width)
@@ -41,8 +46,16 @@ class _Heads(PolicyModule):
     def _compare(self, query: Array, key: Array) -> Float32[Array, "batch head query time"]:
         return product("bhqd,bhdt->bhqt", query * self.scale, key.swapaxes(2, 3), self.policy)
 
+    def _attend(
+        self, scores: Array, value: Array, mask: Mask, keys: Keys | None, allowed: Array | None = None
+    ) -> Array:
+        if self.on_weights:
+            seen = mask[:, None] if allowed is None else mask[:, None] & allowed
+            self.on_weights(jax.nn.softmax(scores, where=seen[:, None]).mean(axis=1))
+        return attend(scores, value, mask, self.policy, self.dropout_rate, keys, allowed)
 
-class Attention(_Heads):
+
+class Attention(Heads):
     """The caller applies `key_value`, and so can keep the result: a cache, or an encoder's output."""
 
     def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float) -> None:
@@ -56,12 +69,11 @@ class Attention(_Heads):
         query = self.query(inputs)
         grouped = self._by_head(query.reshape(len(source.mask), -1, query.shape[-1]))
         key, value = map(self._by_head, jnp.split(source.projected, 2, axis=-1))
-        scores = self._compare(grouped, key)
-        mixed = attend(scores, value, source.mask, self.policy, self.dropout_rate, keys, source.allowed)
+        mixed = self._attend(self._compare(grouped, key), value, source.mask, keys, source.allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
 
 
-class SelfAttention(_Heads):
+class SelfAttention(Heads):
     def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__(width, width, heads, dropout_rate)
         self.key = Linear(width, width)
@@ -74,7 +86,7 @@ class SelfAttention(_Heads):
         key -= jax.lax.stop_gradient(inputs.with_values(key).mean())
         query, key, value = map(self._by_head, (query, key, value))
         scores = self._scores(query, key, inputs.lengths)
-        mixed = attend(scores, value, inputs.mask, self.policy, self.dropout_rate, keys)
+        mixed = self._attend(scores, value, inputs.mask, keys)
         return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
 
     def _scores(self, query: Array, key: Array, lengths: Lengths) -> Float32[Array, "batch head time time"]:

@@ -4,23 +4,50 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import jmp
 from flax import nnx
 from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.parameters import PolicyModule, parameter, statistic
+from jaxspeech.core.policy import always_float32
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear
 
 
+class LowRank(nnx.Module):
+    """LoRA's addition to a kernel (Hu et al., 2021). It starts at zero. In a stack, layers come first."""
+
+    def __init__(self, kernel_shape: tuple[int, ...], rank: int, scale: float) -> None:
+        *layers, inputs, outputs = kernel_shape
+        self.down = parameter(*layers, inputs, rank, deviation=(3 * inputs) ** -0.5)
+        self.up = parameter(*layers, rank, outputs)
+        self.scale = scale
+
+    def __call__(self, inputs: Array, policy: jmp.Policy) -> Array:
+        return linear(linear(inputs, self.down[...], policy) * self.scale, self.up[...], policy)
+
+
 class Linear(PolicyModule):
+    lora: LowRank | None = None
+
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.kernel = parameter(inputs, outputs, deviation=(3 * inputs) ** -0.5)
         self.bias = parameter(outputs) if bias else None
 
     def __call__(self, inputs: Float32[Array, "*batch input"]) -> Float32[Array, "*batch output"]:
         outputs = linear(inputs, self.kernel[...], self.policy)
+        if self.lora is not None:
+            outputs += self.lora(inputs, self.policy)
         return outputs if self.bias is None else outputs + self.bias[...]
+
+    def matrix(self) -> Float32[Array, "input output"]:
+        """The kernel with its adapter added, for an op that multiplies by it itself."""
+        kernel = self.kernel[...].astype(jnp.float32)
+        if self.lora is None:
+            return kernel
+        with always_float32():
+            return kernel + self.lora.scale * self.lora.down[...] @ self.lora.up[...]
 
 
 class LayerNorm(nnx.Module):

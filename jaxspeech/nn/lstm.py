@@ -17,5 +17,5 @@ class Lstm(nnx.Module):
 
     def __call__(self, inputs: Padded) -> Padded:
         projected, recurrent = self.input(inputs.filled().swapaxes(0, 1)), self.recurrent
-        outputs = recurrence(recurrent.policy, self.backward, projected, inputs.mask.T, recurrent.kernel[...])
+        outputs = recurrence(recurrent.policy, self.backward, projected, inputs.mask.T, recurrent.matrix())
         return inputs.with_values(outputs.swapaxes(0, 1))

@@ -12,12 +12,16 @@ HEARD = (0.1, 0.9)
 _SMALLEST_SUM = 1e-6
 
 
+def token_weights(alphas: Padded, slots: int) -> Float32[Array, "batch slot time"]:
+    """Token `k` takes from each frame the part of its alpha that falls between `k` and `k + 1` in the sum."""
+    sums = jnp.pad(alphas.filled().cumsum(axis=1), ((0, 0), (1, 0)))
+    return jnp.diff((sums[:, None] - jnp.arange(slots)[:, None]).clip(0, 1), axis=-1)
+
+
 def integrate(
     frames: Padded, alphas: Float32[Array, "batch time"], slots: int
 ) -> Float32[Array, "batch slot width"]:
-    """Token `k` takes from each frame the part of its alpha that falls between `k` and `k + 1` in the sum."""
-    sums = jnp.pad(frames.with_values(alphas).filled().cumsum(axis=1), ((0, 0), (1, 0)))
-    weights = jnp.diff((sums[:, None] - jnp.arange(slots)[:, None]).clip(0, 1), axis=-1)
+    weights = token_weights(frames.with_values(alphas), slots)
     with always_float32():
         return weights @ frames.filled()
 

@@ -48,11 +48,14 @@ def _bands(keys: Keys, count: int, widest: Lengths, lengths: Lengths, size: int)
 
 @typed
 def random_spans(
-    keys: Keys, share: float, span: int, lengths: Lengths, size: int
+    keys: Keys, share: float, span: int, lengths: Lengths, size: int, at_least: int = 0
 ) -> Bool[Array, "batch size"]:
     """Whole spans inside each row, which would cover about `share` of it if none overlapped."""
     fits = jnp.arange(size) + span <= lengths[:, None]
-    starts = (keys.uniform((size,)) < share / span) & fits
+    draws = jnp.where(fits, keys.uniform((size,)), 1.0)
+    starts = draws < share / span
+    if at_least:
+        starts |= fits & (draws <= jnp.sort(draws)[:, :at_least].max(axis=1, keepdims=True))
     covered: Array = jax.lax.reduce_window(
         starts, False, jax.lax.bitwise_or, (1, span), (1, 1), ((0, 0), (span - 1, 0))
     )

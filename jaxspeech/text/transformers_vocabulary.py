@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import read_json
+from jaxspeech.core.files import read_json, write_json
 from jaxspeech.text.characters import DELIMITER, CharacterTokenizer
 from jaxspeech.text.normalizer import Form, Normalizer, only_case
 from jaxspeech.text.quoting import quote
@@ -29,6 +29,20 @@ def tokenizer_from_transformers(folder: Path) -> Tokenizer | None:
         raise InputError(f"{path}: {error}") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder}: the tokeniser's files are damaged: {first_line(error)}") from error
+
+
+def save_for_transformers(tokenizer: Tokenizer, folder: Path) -> None:
+    if not isinstance(tokenizer, CharacterTokenizer):
+        raise InputError(
+            f"transformers' CTC tokeniser takes characters, not {tokenizer.kind}; use jaxspeech merge"
+        )
+    names = {key: name if name in tokenizer.reserved else None for key, name in _DEFAULT_NAMES.items()}
+    settings = names | {
+        "pad_token": tokenizer.tokens[tokenizer.blank],
+        "word_delimiter_token": tokenizer.delimiter,
+    }
+    write_json(folder / "vocab.json", {token: index for index, token in enumerate(tokenizer.tokens)})
+    write_json(folder / "tokenizer_config.json", settings | {"tokenizer_class": "Wav2Vec2CTCTokenizer"})
 
 
 def _optional_json(path: Path) -> dict[str, Any]:

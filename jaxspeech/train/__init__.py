@@ -1,1 +1,1 @@
-"""The trainer."""
+"""The trainer, for any model. It knows nothing of speech."""

@@ -3,20 +3,21 @@
 import errno
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError, OutOfReach, first_line
 from jaxspeech.core.files import exists, folder_names, read_json, remove_folder
+from jaxspeech.core.loading import Position
 from jaxspeech.core.remote import is_remote, remote_errors
-from jaxspeech.data.plan import Position
 from jaxspeech.train.memory import is_out_of_memory
 from jaxspeech.train.orbax_noise import silence_orbax
 
@@ -24,6 +25,8 @@ from jaxspeech.train.orbax_noise import silence_orbax
 _COMMITTED = "commit_success.txt"
 _UNFINISHED = (".orbax-checkpoint-tmp", ".removing")
 _SIGNS_OF_DAMAGE = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Damaged(InputError):
@@ -81,6 +84,19 @@ class Checkpoints:
             machine_at_fault = is_out_of_memory(error) or _system_error(error) not in _SIGNS_OF_DAMAGE
             kind = OutOfReach if machine_at_fault else Damaged
             raise kind(f"{self.path(step)}: cannot be restored ({storage_cause(error)})") from error
+
+    def weights(self, step: int, trained: Shapes, frozen: Shapes) -> dict[str, Any]:
+        """Only these parameters, checked, in host memory."""
+        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        own, others = (
+            {name: jax.ShapeDtypeStruct(shape, np.float32, sharding=device) for name, shape in shapes.items()}
+            for shapes in (trained, frozen)
+        )
+        arrays, _, saved = self.read(
+            step, {"state": {"trained": own}} | ({"frozen": others} if others else {})
+        )
+        self.verify(step, arrays, saved)
+        return dict(jax.device_get(arrays["state"]["trained"] | arrays.get("frozen", {})))
 
     def verify(self, step: int, arrays: dict[str, Any], saved: dict[str, int]) -> None:
         """The storage format does not notice changed bytes. Version 1 checkpoints have no checksums."""

@@ -5,36 +5,44 @@ Values stay text until the key's type is known, so `1e-4` is a number and `no` c
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import yaml
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import as_path, read_text
-from jaxspeech.core.settings import SettingError, parse_settings
-from jaxspeech.train.config import SIZE_KEYS, Config
+from jaxspeech.core.files import read_text
+from jaxspeech.core.settings import SettingError, dump_settings, parse_settings
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _DEEPEST = 8
-# Left empty, perhaps with its keys commented out, a section keeps its defaults.
-_SECTIONS = {name for name, value in asdict(Config()).items() if isinstance(value, dict)}
-_SIZES = [f"data.{key}" for key in SIZE_KEYS]
-# A key on the command line clears these from the file, where they would outrank it in silence.
-_RIVALS = {"train.epochs": ["train.steps"]} | dict.fromkeys(_SIZES, _SIZES)
+_Settings = TypeVar("_Settings")
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(Generic[_Settings]):
     """Values by dotted key, and where each was written."""
 
+    kind: type[_Settings]
     values: dict[str, Any]
     places: dict[str, str]
 
-    def config(self) -> Config:
+    def config(self) -> _Settings:
         with self.locating():
-            return parse_settings(Config, nested(self.values))
+            return parse_settings(self.kind, nested(self.values))
+
+    def override(self, override: str, rivals: Mapping[str, Sequence[str]]) -> None:
+        """Sets `key=value`, and clears the key's rivals that a file set."""
+        key, equals, text = override.partition("=")
+        if not key or not equals:
+            raise InputError(f"{override!r} is not of the form key=value")
+        value = None if text in _NULLS else text
+        self.values[key] = _value(_compose(text, key), key) if text.startswith("[") else value
+        self.places[key] = "command line"
+        for rival in rivals.get(key, ()) if value else ():
+            if self.places.get(rival) != "command line":
+                self.values.pop(rival, None)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -46,25 +54,8 @@ class Written:
             raise InputError(f"{place}: {error}" if place else str(error)) from error
 
 
-def packaged_configs() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    # A wheel holds them inside the package; a checkout, beside it.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def read_config(name: str, overrides: Sequence[str] = ()) -> Written:
-    path = as_path(name) if name.startswith("gs://") or Path(name).is_file() else packaged_configs().get(name)
-    if path is None:
-        raise InputError(f"config {name!r} is not a file, nor one of {', '.join(packaged_configs())}")
-    written = read_config_file(path)
-    for override in overrides:
-        _override(written, override)
-    return written
-
-
-def read_config_file(path: Path) -> Written:
-    written = Written({}, {})
+def read_config_file(path: Path, kind: type[_Settings]) -> Written[_Settings]:
+    written, defaults = Written(kind, {}, {}), dump_settings(kind())
     root = _compose(read_text(path), str(path))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path}: expected lines of `key: value`")
@@ -72,7 +63,8 @@ def read_config_file(path: Path) -> Written:
         place = f"{path}:{node.start_mark.line + 1}"
         if key in written.values:
             raise InputError(f"{place}: {key} is set twice (first at {written.places[key]})")
-        if (value := _value(node, place)) is not None or key not in _SECTIONS:
+        # Left empty, perhaps with its keys commented out, a section keeps its defaults.
+        if (value := _value(node, place)) is not None or not isinstance(defaults.get(key), dict):
             written.values[key], written.places[key] = value, place
     written.values.setdefault("output", f"runs/{path.stem}")
     return written
@@ -97,18 +89,6 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
         )
     return values
-
-
-def _override(written: Written, override: str) -> None:
-    key, equals, text = override.partition("=")
-    if not key or not equals:
-        raise InputError(f"{override!r} is not of the form key=value")
-    value = None if text in _NULLS else text
-    written.values[key] = _value(_compose(text, key), key) if text.startswith("[") else value
-    written.places[key] = "command line"
-    for rival in _RIVALS.get(key, ()) if value else ():
-        if written.places.get(rival) != "command line":
-            written.values.pop(rival, None)
 
 
 def _compose(text: str, source: str) -> yaml.Node | None:

@@ -1,10 +1,9 @@
 """The training loop. Every host runs it, and every decision in it is the same on all."""
 
-import itertools
 import logging
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +11,19 @@ from typing import Any
 import jax
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.data.loader import LoadedBatch, Loader
-from jaxspeech.data.plan import Position
-from jaxspeech.evaluation import Evaluation
+from jaxspeech.core.loading import LoadedBatch, Position
 from jaxspeech.monitor.metrics import MetricsLog
 from jaxspeech.monitor.progress import Progress
+from jaxspeech.monitor.writer import Callback
 from jaxspeech.train import hosts
 from jaxspeech.train.config import Interval, epochs_in
-from jaxspeech.train.fitting import fit_batches
 from jaxspeech.train.memory import if_out_of_memory
-from jaxspeech.train.prepare import Run
-from jaxspeech.train.records import announce, step_record, stuck
+from jaxspeech.train.records import step_record, stuck
+from jaxspeech.train.run import Run, Verdict
 from jaxspeech.train.saver import Saver
 from jaxspeech.train.signals import StopSignals
 from jaxspeech.train.validation import Validation
+from jaxspeech.train.watch import Watch
 
 _log = logging.getLogger(__name__)
 
@@ -34,24 +32,27 @@ _log = logging.getLogger(__name__)
 class Outcome:
     """The validation of the saved model, if there is data for one, or the signal that stopped the run."""
 
-    evaluation: Evaluation | None = None
+    verdict: Verdict | None = None
     signal: int = 0
 
 
-def train(run: Run) -> Outcome:
+def train(run: Run, callbacks: Sequence[Callback] = ()) -> Outcome:
     """Trains, or resumes, to the last step."""
-    announce(run)
+    run.announce()
     with Saver(run) as saver:
         position = saver.resume()
-        with StopSignals() as signals:
-            return _Loop(run, saver, signals, position).to_the_end()
+        with closing(Watch(run, max(saver.steps, default=0), callbacks)) as watch, StopSignals() as signals:
+            return _Loop(run, saver, watch, signals, position).to_the_end()
 
 
 class _Loop:
-    def __init__(self, run: Run, saver: Saver, signals: StopSignals, position: Position) -> None:
+    def __init__(
+        self, run: Run, saver: Saver, watch: Watch, signals: StopSignals, position: Position
+    ) -> None:
         self._run, self._settings, self._saver, self._signals = run, run.config.train, saver, signals
         self._step, self._position = max(saver.steps, default=0), position
-        self._validation = Validation(run, self._step, lambda: signals.received)
+        self._watch = watch
+        self._validation = Validation(run, self._step, lambda: signals.received, watch.validated)
         self._signal, self._save_seconds = 0, 0.0
         self._warned: set[str] = set()
         with hosts.together():
@@ -72,8 +73,9 @@ class _Loop:
             scored = self._validation.record(self._step)
             with hosts.together():
                 self._metrics.amend(self._step, scored)
+            self._watch.recorded({"step": self._step, **scored})
         if not (self._signalled() or self._over):
-            fit_batches(run, self._signalled)
+            run.fit_batches(self._signalled)
             self._take_steps()
         if self._signal:
             saved = f"step {self._step} is saved; the same command resumes from it"
@@ -82,16 +84,13 @@ class _Loop:
             )
             return Outcome(signal=self._signal)
         self._settle_model(already_saved=self._step > began_at)
-        if (bad := len(run.dataset.bad_rows)) | (short := len(run.short_rows)):
-            _log.warning("left out: %d bad rows, %d utterances too short for their labels", bad, short)
+        run.conclude()
         return Outcome(self._validation.latest)
 
     def _take_steps(self) -> None:
         run = self._run
-        loader = Loader(run.examples, run.structure.model.sample_rate, run.trainer.own_rows, run.extras)
-        planned = itertools.islice(run.plan.after(self._position), run.steps - self._step)
         progress = Progress(self._step, run.steps, self._settings.log_every, shown=hosts.is_main())
-        with closing(loader.stream(planned, run.config.data.workers)) as stream, progress:
+        with closing(run.batches(self._position, run.steps - self._step)) as stream, progress:
             while not (self._over or self._signal):
                 record, unreadable = self._take_step(stream)
                 progress.update(record)
@@ -106,7 +105,7 @@ class _Loop:
         compile_seconds = trainer.compile_seconds
         with if_out_of_memory(
             f"step {self._step + 1} ran out of memory; set train.accumulate=auto, with a lower "
-            f"train.memory_gb if need be, or lower {run.config.data.size_keys} in a new run"
+            f"train.memory_gb if need be, or lower {run.size_keys} in a new run"
         ):
             metrics = jax.device_get(trainer.step(loaded.batch))
         seconds = time.perf_counter() - asked - (trainer.compile_seconds - compile_seconds)
@@ -115,6 +114,9 @@ class _Loop:
         times = {"data_wait_seconds": waited, "step_seconds": seconds, "save_seconds": self._save_seconds}
         self._save_seconds = 0.0
         record = step_record(run, loaded, metrics, len(unreadable))
+        began = time.perf_counter()
+        record |= self._watch.after_step(record, loaded.batch)
+        times["summary_seconds"] = time.perf_counter() - began
         return record | {name: round(value, 6) for name, value in times.items()}, unreadable
 
     def _share_news(self, unreadable: list[str], warnings: list[str]) -> list[str]:
@@ -140,12 +142,12 @@ class _Loop:
             except InputError as error:  # the step is saved first, and the resume makes it up
                 unvalidated = error
             self._signalled()
+        self._watch.recorded(record)
         failure = stuck(run, record)
-        too_many_bad = not run.dataset.bad_rows.tolerates(unreadable)
+        too_many_bad = not run.tolerates(unreadable)
         ending = self._over or bool(self._signal or unvalidated) or too_many_bad
-        saving = (
-            ending or self._is_due(self._settings.save_every) or self._step in saver.best(self._step, scores)
-        )
+        worth_keeping = self._step in saver.best(self._step, scores) or saver.is_milestone(self._step)
+        saving = ending or worth_keeping or self._is_due(self._settings.save_every)
         with hosts.together():
             run.check_hold()
             saver.check()
@@ -159,7 +161,7 @@ class _Loop:
             saver.wait()
         if stopping := failure or unvalidated:
             raise stopping
-        run.dataset.bad_rows.add(unreadable)
+        run.leave_out(unreadable)
 
     def _settle_model(self, already_saved: bool) -> None:
         """A finished run may have been killed between its last checkpoint and its model."""
@@ -181,10 +183,7 @@ class _Loop:
     def _is_due(self, interval: Interval) -> bool:
         if isinstance(interval, int):
             return self._step % interval == 0
-        return (
-            self._run.plan.ends_epoch(self._position)
-            and (self._position.epoch + 1) % epochs_in(interval) == 0
-        )
+        return self._run.ends_epoch(self._position) and (self._position.epoch + 1) % epochs_in(interval) == 0
 
     @property
     def _validation_due(self) -> bool:

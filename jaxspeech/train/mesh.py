@@ -9,7 +9,6 @@ from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxspeech.core.model import Batch
 from jaxspeech.core.sharding import FSDP_AXIS
 
 
@@ -61,7 +60,7 @@ class Placement:
         shape = (accumulate, self.mesh.size, self.rows_a_device(rows, accumulate))
         return list(np.arange(np.prod(shape)).reshape(shape)[:, self._own].ravel().tolist())
 
-    def put_batch(self, own: Batch, accumulate: int) -> Batch:
+    def put_batch(self, own: Any, accumulate: int) -> Any:
         """The whole batch as micro-batches, from this host's rows."""
 
         def put(array: np.ndarray) -> Array:
@@ -70,5 +69,4 @@ class Placement:
             parts = jax.device_put(list(by_device), self.local_devices)
             return jax.make_array_from_single_device_arrays(shape, self.by_row, parts)
 
-        whole: Batch = jax.tree.map(put, own)
-        return whole
+        return jax.tree.map(put, own)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Set
 from concurrent import futures
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -12,11 +11,11 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError, Unavailable, first_line
 from jaxspeech.core.files import make_folder
+from jaxspeech.core.loading import Position
 from jaxspeech.core.remote import remote_errors
-from jaxspeech.data.plan import Position
 from jaxspeech.train import hosts
 from jaxspeech.train.checkpoints import Damaged, checksums, storage_cause
-from jaxspeech.train.prepare import Run
+from jaxspeech.train.run import Run
 from jaxspeech.train.scores import Scores
 
 _log = logging.getLogger(__name__)
@@ -72,7 +71,8 @@ class Saver:
     def load(self, step: int) -> Position:
         """Into the trainer. Raises `Damaged` on every host if any cannot read its part."""
         trainer, failure = self._run.trainer, None
-        trainer.state, trainer.frozen = self._wanted["state"], self._wanted["frozen"]  # frees their memory
+        trainer.state = self._wanted["state"]  # frees the memory
+        trainer.frozen |= self._wanted["frozen"]
         with hosts.together():
             try:
                 arrays, position, saved = self._checkpoints.read(step, self._wanted)
@@ -81,7 +81,8 @@ class Saver:
         if failure := next(filter(None, hosts.exchange(failure)), None):
             raise Damaged(failure)
         self._checkpoints.verify(step, arrays, saved)
-        trainer.state, trainer.frozen = arrays["state"], arrays["frozen"]
+        trainer.state = arrays["state"]
+        trainer.frozen |= arrays["frozen"]
         return position
 
     def best(self, step: int, scores: Scores) -> set[int]:
@@ -90,10 +91,15 @@ class Saver:
         count = max(settings.keep_best, settings.patience is not None)
         return set(scores.ranked({*self.steps, step})[:count])
 
+    def is_milestone(self, step: int) -> bool:
+        every = self._run.config.train.keep_every
+        return every is not None and step % every == 0
+
     def save(self, step: int, position: Position, scores: Scores) -> None:
         """Returns once the state is in host memory. Older checkpoints go only when this one is complete."""
         self.wait()
         kept = self.best(step, scores) | set([*self.steps, step][-_LATEST_KEPT:])
+        kept |= set(filter(self.is_milestone, [*self.steps, step]))
         parameters = self._parameters_on_main()
         with self._explaining(step, self.steps):
             saving = self._checkpoints.start_saving(step, self._arrays(), position)
@@ -121,12 +127,17 @@ class Saver:
                 self._pending = None
 
     def _arrays(self) -> dict[str, Any]:
-        return {"state": self._run.trainer.state, "frozen": self._run.trainer.frozen}
+        """An adapter's base is left out: a resumed run reads it again."""
+        return {
+            "state": self._run.trainer.state,
+            "frozen": {} if self._run.adapter else self._run.trainer.frozen,
+        }
 
     def _parameters_on_main(self) -> dict[str, Any] | None:
         trainer, copies = self._run.trainer, {}
-        for name, parameter in sorted(trainer.parameters.items()):
-            whole = trainer.placement.on_own_devices(parameter)
+        parameters, adapter = trainer.parameters, self._run.adapter
+        for name in sorted(adapter.held if adapter else parameters):
+            whole = trainer.placement.on_own_devices(parameters[name])
             if hosts.is_main():
                 copies[name] = np.array(whole.addressable_data(0))
         return copies or None
@@ -141,7 +152,7 @@ class Saver:
     def _write_model(self, parameters: dict[str, Any] | None) -> None:
         if parameters is not None:
             try:
-                replace(self._run.bundle, parameters=parameters).save(self._run.folder.model)
+                self._run.save_model(parameters)
             except OSError as error:
                 raise InputError(
                     f"{self._run.folder.model}: cannot be saved: {first_line(error)}; {_whole(self.steps)}"

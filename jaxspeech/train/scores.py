@@ -8,15 +8,20 @@ from typing import NamedTuple, Self
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import check_version, exists, read_json, write_json
 
-FORMAT_VERSION = 1
+# Version 1 had no loss.
+FORMAT_VERSION = 2
 
 
 class Grade(NamedTuple):
     """Lower is better. A model that gives NaN on the hard utterances must not win on the easy ones."""
 
     unscored: int
-    wer: float
-    cer: float
+    wer: float | None = None
+    cer: float | None = None
+    loss: float | None = None
+
+    def __str__(self) -> str:
+        return f"loss {self.loss:.4g}" if self.wer is None else f"WER {self.wer:.2f}%, CER {self.cer:.2f}%"
 
 
 @dataclass

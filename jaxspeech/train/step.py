@@ -1,5 +1,6 @@
 """The training step, as a pure function."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,35 +10,41 @@ import optax
 from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.model import Batch, Losses, Model
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.sharding import gathered
 from jaxspeech.core.term import weighted_loss
+from jaxspeech.core.trainable import Losses, Trainable
 from jaxspeech.core.types import Count
+from jaxspeech.nn.lora import with_dropout
 from jaxspeech.train.optimizer import Schedule
 from jaxspeech.train.state import TrainState
 
 
 @dataclass(frozen=True)
 class TrainStep:
-    structure: Structure[Model]
+    structure: Structure[Any]
     optimizer: optax.GradientTransformation
     schedule: Schedule
     seed: int
     mesh: jax.sharding.AbstractMesh
+    lora_dropout: float
 
     def train_step(
-        self, state: TrainState, frozen: Parameters, micro_batches: Batch
-    ) -> tuple[TrainState, dict[str, Array]]:
-        """Each array of `micro_batches` has a leading axis, over which gradients are accumulated."""
-        model = self.structure.bind(state.trained | frozen)
+        self, state: TrainState, frozen: Parameters, micro_batches: Any
+    ) -> tuple[TrainState, dict[str, Array], Parameters]:
+        """Each array of `micro_batches` has a leading axis, over which gradients are accumulated.
+
+        It always gives the gradients, times the loss scale, so summaries need no other program than this.
+        """
+        model: Trainable = self.structure.bind(state.trained | frozen)
         whole = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), micro_batches)
-        counts = model.counts(whole)
+        counts = model.counts_in_step(whole, self._keys(state, whole))
         with jax.sharding.use_abstract_mesh(self.mesh):
-            gradients, losses = self._accumulate(state, frozen, micro_batches, counts)
+            scaled, losses = self._accumulate(state, frozen, micro_batches, counts)
         loss = weighted_loss(losses.terms, counts, model.loss_weights())
+        gradients = scaled
         if self.structure.precision.needs_loss_scale:
-            gradients = jax.tree.map(lambda gradient: gradient / state.loss_scale.scale, gradients)
+            gradients = jax.tree.map(lambda gradient: gradient / state.loss_scale.scale, scaled)
         norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(norm) & jnp.isfinite(loss)
         # With nothing to learn from, momentum and weight decay would still move the weights.
@@ -51,30 +58,32 @@ class TrainStep:
             "learning_rate": self.schedule(state.updates),
             "loss_scale": state.loss_scale.scale,
             "skipped": ~applied,
-            "usable": model.usable(whole.audio.lengths, whole.labels),
-            "utterances": whole.utterances,
-            "samples": whole.audio.lengths,
+            **model.row_facts(whole),
         }
         if losses.gaps is not None:
             metrics["gaps"] = losses.gaps
-        return self._advance(state, gradients, finite, applied), metrics
+        return self._advance(state, gradients, finite, applied), metrics, scaled
 
     def _accumulate(
-        self, state: TrainState, frozen: Parameters, micro_batches: Batch, counts: dict[str, Count]
+        self, state: TrainState, frozen: Parameters, micro_batches: Any, counts: dict[str, Count]
     ) -> tuple[Parameters, Losses]:
-        def share(trained: Parameters, batch: Batch) -> tuple[Array, Losses]:
-            model = self._bind(trained | frozen)
-            losses = model.loss(batch, Keys.derive(self.seed, state.step, batch.utterances))
+        single = len(micro_batches.numbers) == 1
+        survey = None if single else self._survey(state, frozen, micro_batches)
+
+        def share(trained: Parameters, batch: Any) -> tuple[Array, Losses]:
+            keys = self._keys(state, batch)
+            model = self._bind(with_dropout(trained, self.lora_dropout, keys) | frozen)
+            losses = model.loss_in_step(batch, keys, state.step, survey)
             return state.loss_scale.scale * weighted_loss(losses.terms, counts, model.loss_weights()), losses
 
-        def differentiate(batch: Batch) -> tuple[Parameters, Losses]:
+        def differentiate(batch: Any) -> tuple[Parameters, Losses]:
             result: tuple[Parameters, Losses] = jax.grad(share, has_aux=True)(state.trained, batch)
             return result
 
-        if len(micro_batches.utterances) == 1:  # saves a second copy of the gradients
+        if single:  # saves a second copy of the gradients
             return differentiate(jax.tree.map(lambda array: array[0], micro_batches))
 
-        def add(total: Parameters, batch: Batch) -> tuple[Parameters, Losses]:
+        def add(total: Parameters, batch: Any) -> tuple[Parameters, Losses]:
             gradients, losses = differentiate(batch)
             return jax.tree.map(jnp.add, total, gradients), losses
 
@@ -82,12 +91,22 @@ class TrainStep:
         terms, diagnostics = jax.tree.map(lambda each: each.sum(axis=0), (losses.terms, losses.diagnostics))
         return gradients, Losses(terms, diagnostics, jax.tree.map(jnp.ravel, losses.gaps))
 
-    def _bind(self, parameters: Parameters) -> Model:
+    def _survey(self, state: TrainState, frozen: Parameters, micro_batches: Any) -> Any:
+        def sums(batch: Any) -> Any:
+            return self._bind(state.trained | frozen).survey(batch, self._keys(state, batch))
+
+        return summed(sums, micro_batches)
+
+    def _bind(self, parameters: Parameters) -> Trainable:
         """A stack gathers its own parameters, one layer at a time."""
         stacked = self.structure.is_stacked
-        return self.structure.bind(
+        model: Trainable = self.structure.bind(
             {name: value if stacked(name) else gathered(value) for name, value in parameters.items()}
         )
+        return model
+
+    def _keys(self, state: TrainState, batch: Any) -> Keys:
+        return Keys.derive(self.seed, state.step, batch.numbers)
 
     def _advance(self, state: TrainState, gradients: Parameters, finite: Array, applied: Array) -> TrainState:
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.trained)
@@ -104,3 +123,7 @@ class TrainStep:
             optimizer=if_applied(optimizer, state.optimizer),
             loss_scale=state.loss_scale.adjusted(finite) if scaled else state.loss_scale,
         )
+
+
+def summed(function: Callable[[Any], Any], micro_batches: Any) -> Any:
+    return jax.tree.map(lambda each: each.sum(axis=0), jax.lax.map(function, micro_batches))

@@ -6,19 +6,20 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.model import Batch, Model
-from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import Parameters, Structure
-from jaxspeech.data.plan import Bucket
-from jaxspeech.train.config import Config
+from jaxspeech.core.parameters import Frozen, Parameters, Structure, modules_of
+from jaxspeech.nn.layers import Linear
+from jaxspeech.train.config import Settings
 from jaxspeech.train.memory import trim_heap
 from jaxspeech.train.mesh import Placement
 from jaxspeech.train.optimizer import make_optimizer, make_schedule
 from jaxspeech.train.state import initial_state
 from jaxspeech.train.step import TrainStep
+
+_HALVES = {"bf16": jnp.bfloat16, "f16": jnp.float16}
 
 
 class Trainer:
@@ -26,16 +27,18 @@ class Trainer:
 
     def __init__(
         self,
-        structure: Structure[Model],
+        structure: Structure[Any],
         parameters: Parameters,
-        config: Config,
+        config: Settings,
         steps: int,
         devices: Sequence[Any] | None = None,
     ) -> None:
+        self.structure = structure
         self.placement = placement = Placement(devices, config.train.sharding == "fsdp")
         trainable = structure.trainable(config.train.freeze)
         if not trainable:
             raise InputError("train.freeze leaves nothing to train")
+        _narrow_base(structure, parameters, config.lora.base_precision)
         # One by one, so that the weights are not held twice.
         placed = {name: placement.put_parameter(parameters.pop(name)) for name in list(parameters)}
         self.frozen = {name: value for name, value in placed.items() if name not in trainable}
@@ -47,13 +50,16 @@ class Trainer:
             lambda leaf: placement.of_parameter(leaf.shape), jax.eval_shape(start, trained)
         )
         self.state = jax.jit(start, donate_argnums=0, out_shardings=shardings)(trained)
-        self.jitted_step = jax.jit(
-            TrainStep(structure, optimizer, schedule, config.seed, placement.mesh.abstract_mesh).train_step,
-            donate_argnums=0,
-            out_shardings=(shardings, placement.replicated),
+        step = TrainStep(
+            structure, optimizer, schedule, config.seed, placement.mesh.abstract_mesh, config.lora.dropout
         )
-        self._needs = structure.model.needs
-        self.accumulations: dict[int, int] = {}
+        self.jitted_step = jax.jit(
+            step.train_step,
+            donate_argnums=0,
+            out_shardings=(shardings, placement.replicated, shardings.trained),
+        )
+        self.scaled_gradients: Parameters = {}
+        self._accumulations: dict[object, int] = {}
         self._accumulate = 1 if config.train.accumulate == "auto" else config.train.accumulate
         self._compiled: dict[object, Any] = {}
         self.compile_seconds = 0.0
@@ -67,42 +73,61 @@ class Trainer:
     def compilations(self) -> int:
         return len(self._compiled)
 
-    def accumulation(self, samples: int) -> int:
-        """The number of micro-batches for the bucket of this length."""
-        return self.accumulations.get(samples, self._accumulate)
+    @property
+    def most_parts(self) -> int:
+        return max(self._accumulations.values(), default=self._accumulate)
 
-    def own_rows(self, bucket: Bucket) -> list[int]:
-        return self.placement.own_rows(bucket.rows, self.accumulation(bucket.samples))
+    def accumulation(self, batch: Any) -> int:
+        """The number of micro-batches for batches whose rows have the shapes of this one's."""
+        return self._accumulations.get(_shapes(batch, 1), self._accumulate)
 
-    def step(self, own: Batch) -> dict[str, Any]:
+    def set_accumulation(self, batch: Any, parts: int) -> None:
+        self._accumulations[_shapes(batch, 1)] = parts
+
+    def own_rows(self, like: Any, rows: int) -> list[int]:
+        return self.placement.own_rows(rows, self.accumulation(like))
+
+    def step(self, own: Any) -> dict[str, Any]:
         """Starts a step on a batch of which this host gives its `own_rows`, and returns its metrics."""
-        samples, labels = own.audio.values.shape[1], own.labels.values.shape[1]
-        batch = self.placement.put_batch(own, accumulate := self.accumulation(samples))
-        step = self.compiled(Bucket(batch.utterances.size, samples, labels), accumulate)
-        self.state, metrics = step(self.state, self.frozen, batch)
+        batch = self.placement.put_batch(own, parts := self.accumulation(own))
+        step = self.compiled(own, batch.numbers.size, parts)
+        self.scaled_gradients = {}
+        self.state, metrics, self.scaled_gradients = step(self.state, self.frozen, batch)
         return dict(metrics)
 
-    def compiled(self, bucket: Bucket, accumulate: int) -> Any:
-        batch = self.abstract_batch(bucket, accumulate)
-        shape = (batch.audio.values.shape, batch.labels.values.shape)
-        if shape not in self._compiled:
+    def compiled(self, like: Any, rows: int, parts: int) -> Any:
+        batch = self.abstract_batch(like, rows, parts)
+        if (shapes := _shapes(batch, 0)) not in self._compiled:
             jax.block_until_ready(self.state)
             began = time.perf_counter()
-            self._compiled[shape] = self.jitted_step.lower(self.state, self.frozen, batch).compile()
+            self._compiled[shapes] = self.jitted_step.lower(self.state, self.frozen, batch).compile()
             trim_heap()
             self.compile_seconds += time.perf_counter() - began
-        return self._compiled[shape]
+        return self._compiled[shapes]
 
-    def abstract_batch(self, bucket: Bucket, accumulate: int) -> Batch:
+    def abstract_batch(self, like: Any, rows: int, parts: int) -> Any:
+        """Of this many rows in all, each shaped as those of `like` are."""
         placement = self.placement
-        rows = placement.mesh.size * placement.rows_a_device(bucket.rows, accumulate)
+        each = placement.mesh.size * placement.rows_a_device(rows, parts)
 
         def abstract(array: np.ndarray) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(
-                (accumulate, rows, *array.shape[1:]), array.dtype, sharding=placement.by_row
+                (parts, each, *array.shape[1:]), array.dtype, sharding=placement.by_row
             )
 
-        audio = Padded.from_rows([np.zeros(0, np.float32)], bucket.samples)
-        labels = Padded.from_rows([np.zeros(0, np.int32)], bucket.labels)
-        batch: Batch = jax.tree.map(abstract, self._needs.zeros_in(Batch(audio, labels, labels.lengths)))
-        return batch
+        return jax.tree.map(abstract, like)
+
+
+def _shapes(batch: Any, first_axis: int) -> tuple[object, ...]:
+    return tuple(leaf.shape[first_axis:] for leaf in jax.tree.leaves(batch))
+
+
+def _narrow_base(structure: Structure[Any], parameters: dict[str, Any], precision: str) -> None:
+    """Only linear layers' kernels, which are nearly all of a base and feed nothing but products."""
+    if (dtype := _HALVES.get(precision)) is None:
+        return
+    kernels = {f"{path}.kernel" for path in modules_of(structure.model, Linear)}
+    for name in sorted(kernels & structure.names_of(Frozen)):
+        if np.abs(parameters[name]).max() > float(jnp.finfo(dtype).max):
+            raise InputError(f"{name} is too large for lora.base_precision={precision}; use bf16")
+        parameters[name] = np.asarray(parameters[name]).astype(dtype)

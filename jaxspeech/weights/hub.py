@@ -10,6 +10,7 @@ from huggingface_hub import errors
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
+from jaxspeech.weights.adapter import ADAPTER_FILE
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -19,7 +20,29 @@ _WEIGHT_KINDS = (
     (WEIGHT_FILES[:2], ("model.safetensors", "model-*-of-*.safetensors")),
     (WEIGHT_FILES[2:], ("pytorch_model.bin", "pytorch_model-*-of-*.bin")),
     (("model.pt",), ("model.pt", "config.yaml", "tokens.txt", "am.mvn")),
+    ((ADAPTER_FILE, "adapter_config.json"), (ADAPTER_FILE, "adapter_model.safetensors", "adapter_model.bin")),
 )
+
+
+def resolve_model(name: str) -> Path:
+    """An adapter's file, or else the folder of a model. A run folder stands for its `model`."""
+    path = user_path(name)
+    if path.suffix == ".safetensors" and is_remote(path):
+        return fetched(path.parent) / path.name
+    if path.suffix == ".safetensors" and path.name not in WEIGHT_FILES and path.is_file():
+        return path
+    folder = resolve_folder(name)
+    if (folder / "run.json").is_file():
+        if not (folder / "model").is_dir():
+            raise InputError(f"{folder}: this run has saved no model yet")
+        folder = folder / "model"
+    return folder / ADAPTER_FILE if (folder / ADAPTER_FILE).is_file() else folder
+
+
+def lasting_name(name: str) -> str:
+    """One that means the same model from any working folder."""
+    path = user_path(name)
+    return str(path.resolve()) if not is_remote(path) and path.exists() else name
 
 
 def resolve_folder(name: str) -> Path:

@@ -52,11 +52,20 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path}: truncated or corrupt: {first_line(error)}") from error
 
 
-def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+def read_metadata(path: Path) -> dict[str, str]:
+    """Of a safetensors file that `read_tensors` has read."""
+    with safetensors.safe_open(path, framework="numpy") as index:
+        return dict(index.metadata() or {})
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None
+) -> None:
     """As safetensors. The same tensors give the same bytes, in whatever order they come."""
     # The library would copy the weights twice while it holds the GIL, which stalls a training run.
     types = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
-    index, parts, offset = {}, [], 0
+    index: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    parts, offset = [], 0
     for name, tensor in sorted(tensors.items(), key=lambda pair: (-pair[1].itemsize, pair[0])):
         span = [offset, offset := offset + tensor.nbytes]
         index[name] = {"dtype": types[tensor.dtype], "shape": tensor.shape, "data_offsets": span}

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import soundfile
 
+from jaxspeech.core.loading import Position
 from jaxspeech.data.corpus import hold_out
 from jaxspeech.data.examples import Example, encode_examples
 from jaxspeech.data.loader import Loader
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.data.pieces import cut_at_pauses
-from jaxspeech.data.plan import Bucket, PlannedBatch, Position
+from jaxspeech.data.plan import Bucket, PlannedBatch
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
 

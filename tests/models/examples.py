@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from jaxspeech.models.criterion import Criterion
-from jaxspeech.train.config_file import read_config
-from jaxspeech.train.start import model_settings
+from jaxspeech.recipe.config import read_config
+from jaxspeech.recipe.start import model_settings
 from jaxspeech.zoo import FAMILIES
 
 VARIANTS = [

@@ -11,8 +11,8 @@ from jaxspeech import Batch, InputError, Padded
 from jaxspeech.data.audio import read_audio
 from jaxspeech.data.manifest import read_manifest
 from jaxspeech.models.wav2vec2.weights import import_transformers
-from jaxspeech.train.config import Config, TokenizerConfig
-from jaxspeech.train.start import choose_tokenizer, find_start, inherited_parameters
+from jaxspeech.recipe.config import Config, TokenizerConfig
+from jaxspeech.recipe.start import choose_tokenizer, find_start, inherited_parameters
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 from jaxspeech.zoo import Bundle, open_model
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from jaxspeech import InputError
+from jaxspeech.recipe.config import packaged_configs, read_config
+from jaxspeech.recipe.start import find_start
 from jaxspeech.train.config import OptimizerConfig
-from jaxspeech.train.config_file import packaged_configs, read_config
 from jaxspeech.train.optimizer import make_schedule
-from jaxspeech.train.start import find_start
 
 
 def read(tmp_path, text, *overrides, encoding="utf-8"):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from jaxspeech import Batch, InputError, Padded
+from jaxspeech.core.loading import Position
 from jaxspeech.core.model import Needs
 from jaxspeech.data.examples import Examples
-from jaxspeech.data.plan import Position
-from jaxspeech.train.extras import Extras
-from jaxspeech.train.teacher import Teacher
+from jaxspeech.recipe.extras import Extras
+from jaxspeech.recipe.teacher import Teacher
 
 TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 

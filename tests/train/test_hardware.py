@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from jaxspeech import Keys
+from jaxspeech.core.loading import Position
 from jaxspeech.data.loader import Loader
-from jaxspeech.data.plan import Position
-from jaxspeech.train.config_file import read_config
-from jaxspeech.train.prepare import prepared
+from jaxspeech.recipe.config import read_config
+from jaxspeech.recipe.prepare import prepared
 from tests.train.runs import SMALL_CONFORMER, column, finish, metrics, start, start_pair
 
 pytestmark = pytest.mark.slow

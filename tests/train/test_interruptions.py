@@ -11,8 +11,8 @@ import pytest
 
 from jaxspeech.core.remote import Denied
 from jaxspeech.data import loader
+from jaxspeech.recipe import word_errors
 from jaxspeech.train import checkpoints as checkpoint_files
-from jaxspeech.train import validation
 from jaxspeech.train.lock import held
 from jaxspeech.train.trainer import Trainer
 from tests.train.runs import (
@@ -59,8 +59,8 @@ def test_a_signal_saves_the_step_under_way_and_exits(toy, tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("steps", [4, 6])
 def test_a_validation_that_a_signal_cuts_short_is_made_up(toy, tmp_path, monkeypatch, steps):
-    monkeypatch.setattr(validation, "_AT_ONCE", 2)
-    signal_at_call(monkeypatch, validation, "evaluate", 2, signal.SIGTERM)
+    monkeypatch.setattr(word_errors, "_AT_ONCE", 2)
+    signal_at_call(monkeypatch, word_errors, "evaluate", 2, signal.SIGTERM)
     command = [*toy, f"train.steps={steps}", "train.validate_every=4"]
     assert (run(*command).status, column(tmp_path / "run", "valid_cer")) == (143, [])
     assert_resumes_as_unbroken(command, tmp_path)
@@ -155,7 +155,7 @@ def test_denied_audio_is_no_bad_row(toy, tmp_path, monkeypatch):
 
 def test_a_validation_that_runs_out_of_memory_saves_the_step_first(toy, tmp_path, monkeypatch):
     command = [*toy, "train.steps=6", "train.validate_every=4"]
-    fail_once(monkeypatch, validation, "evaluate", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 1 GB"))
+    fail_once(monkeypatch, word_errors, "evaluate", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 1 GB"))
     result = run(*command)
     assert "validation ran out of memory" in result.err.splitlines()[-1]
     assert (result.status, checkpoints(tmp_path / "run")) == (1, [4])

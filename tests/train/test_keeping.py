@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxspeech.evaluation import evaluation_of
-from jaxspeech.train import validation
+from jaxspeech.recipe import word_errors
 from jaxspeech.train.scores import Grade, Scores
 from jaxspeech.zoo import open_model
 from tests.train.runs import checkpoints, metrics, run, weights
@@ -24,7 +24,7 @@ def script(monkeypatch):
                 return evaluation_of([], [], ["not finite"] * 7)
             return evaluation_of(["a"] * 7, ["b"] * wrong + ["a"] * (7 - wrong), [])
 
-        monkeypatch.setattr(validation, "evaluate", scripted)
+        monkeypatch.setattr(word_errors, "evaluate", scripted)
 
     return follow
 

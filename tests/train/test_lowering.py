@@ -8,7 +8,9 @@ import pytest
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.plan import Bucket
-from jaxspeech.train.config import Config, LoopConfig
+from jaxspeech.recipe.batching import empty_row
+from jaxspeech.recipe.config import Config
+from jaxspeech.train.config import LoopConfig
 from jaxspeech.train.trainer import Trainer
 from tests.models.examples import EXAMPLES
 
@@ -27,7 +29,9 @@ def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):
     backend, precision, sharding = PLATFORMS[platform]
     structure = Structure(family.model(config, 5, 0), Precision.parse(precision))
     trainer = Trainer(structure, structure.initialize(0), Config(train=LoopConfig(sharding=sharding)), 10)
-    batch = trainer.abstract_batch(Bucket(8, structure.model.sample_rate, 6), 2)
+    batch = trainer.abstract_batch(
+        empty_row(Bucket(8, structure.model.sample_rate, 6), structure.model.needs), 8, 2
+    )
     monkeypatch.setattr(jax, "default_backend", lambda: backend)  # ops choose their form by it
     exported = jax.export.export(trainer.jitted_step, platforms=[platform])(
         trainer.state, trainer.frozen, batch

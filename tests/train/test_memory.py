@@ -9,7 +9,9 @@ import pytest
 
 from jaxspeech.core.parameters import Structure
 from jaxspeech.data.plan import Bucket
-from jaxspeech.train.config import Config, LoopConfig
+from jaxspeech.recipe.batching import empty_row
+from jaxspeech.recipe.config import Config
+from jaxspeech.train.config import LoopConfig
 from jaxspeech.train.memory import step_bytes
 from jaxspeech.train.trainer import Trainer
 from jaxspeech.zoo import FAMILIES
@@ -46,7 +48,7 @@ def compiled(rematerialize=False, **loop):
     trainer = Trainer(
         structure, structure.initialize(0), Config(train=LoopConfig(**loop)), 1, jax.devices()[:4]
     )
-    return trainer.compiled(Bucket(16, 4 * model.sample_rate, 4), 1)
+    return trainer.compiled(empty_row(Bucket(16, 4 * model.sample_rate, 4), model.needs), 16, 1)
 
 
 @pytest.mark.long

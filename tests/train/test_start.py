@@ -1,5 +1,5 @@
-from jaxspeech.train.config import Config
-from jaxspeech.train.start import find_start, first_parameters
+from jaxspeech.recipe.config import Config
+from jaxspeech.recipe.start import find_start, first_parameters
 from jaxspeech.zoo import Bundle
 from tests.models.paraformer.small import TOKENIZER, small_bundle
 

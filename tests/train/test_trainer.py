@@ -8,7 +8,8 @@ import pytest
 from jaxspeech import Batch, Keys, Padded
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import Precision
-from jaxspeech.train.config import Config, LoopConfig, OptimizerConfig
+from jaxspeech.recipe.config import Config
+from jaxspeech.train.config import LoopConfig, OptimizerConfig
 from jaxspeech.train.state import LossScale
 from jaxspeech.train.trainer import Trainer
 from tests.test_testing import Sound

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys, fold
-from jaxspeech.core.model import Batch, Emissions, Losses, Search
+from jaxspeech.core.model import Batch, Emissions, Search
 from jaxspeech.core.padded import Padded
+from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Lengths
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.attention_beam import Marks, attention_beam_search

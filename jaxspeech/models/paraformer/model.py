@@ -10,8 +10,10 @@ import optax
 from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys, fold
-from jaxspeech.core.model import Batch, Emissions, Losses, Needs, Search, Streamer
+from jaxspeech.core.model import Batch, Emissions, Needs, Search, Streamer
 from jaxspeech.core.padded import Padded
+from jaxspeech.core.shown import Images
+from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.decode.favour import with_hotwords
 from jaxspeech.decode.greedy import best_tokens
@@ -197,6 +199,10 @@ class Paraformer(EncoderDecoder):
             by_row["embedding"] = jnp.where(taught.any(axis=-1), distances, 0.0).sum(axis=1)
         diagnostics = {"frames_kept": frames_kept(encoded.frames.lengths, kept)}
         return Losses(self.terms(batch, kept, by_row), diagnostics)
+
+    def pictures(self, batch: Batch) -> Mapping[str, Images]:
+        encoded, slots = self.encode(batch.audio, None), batch.labels.values.shape[1] + 2
+        return {"cif": Images(cif.token_weights(encoded.frames.with_values(encoded.alphas), slots), "NHW")}
 
     def token_parameters(self) -> tuple[str, ...]:
         names = ["decoder.head.kernel", "decoder.head.bias", "decoder.embedding.table"]

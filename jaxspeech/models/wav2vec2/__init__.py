@@ -1,11 +1,13 @@
-"""wav2vec2 with CTC."""
+"""wav2vec2, with CTC or being pretrained."""
 
 from dataclasses import replace
 
+from jaxspeech.core.model import Model
 from jaxspeech.models.family import Family
 from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
 from jaxspeech.models.wav2vec2.model import Wav2Vec2
-from jaxspeech.models.wav2vec2.weights import import_transformers
+from jaxspeech.models.wav2vec2.pretraining import Wav2Vec2Pretraining
+from jaxspeech.models.wav2vec2.weights import PEFT_NAMES, import_transformers
 
 _BASE = Wav2Vec2Config(
     feature_channels=(8, 8, 8),
@@ -29,13 +31,20 @@ _LARGE = replace(
     channel_mask_span=2,
 )
 
+
+def _model(config: Wav2Vec2Config, vocabulary_size: int, blank: int) -> Model:
+    return (Wav2Vec2Pretraining if config.pretraining.enabled else Wav2Vec2)(config, vocabulary_size, blank)
+
+
 FAMILY = Family(
     "wav2vec2",
-    "wav2vec2 with CTC, base and large; reads transformers folders",
+    "wav2vec2 with CTC or pretraining, base and large; reads transformers folders",
     Wav2Vec2Config,
-    Wav2Vec2,
+    _model,
     (_BASE, _LARGE),
-    adjustable=("*dropout", "layer_drop", "*_mask_*", "criterion"),
-    optional_parts=("bigram",),
+    adjustable=("*dropout", "layer_drop", "*_mask_*", "criterion", "pretraining"),
+    optional_parts=("bigram", "head", "pretraining"),
     import_folder=import_transformers,
+    for_fine_tuning=lambda config: replace(config, pretraining=replace(config.pretraining, enabled=False)),
+    peft_names=PEFT_NAMES,
 )

@@ -56,6 +56,10 @@ class FeatureEncoder(nnx.Module):
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return window_counts(jnp.asarray(lengths), self.receptive_field, self.hop)
 
+    def frames_in(self, samples: int) -> int:
+        """The width of the output, for an input of this width."""
+        return max((samples - self.receptive_field) // self.hop + 1, 1)
+
     def __call__(self, audio: Padded) -> Padded:
         first = (
             self._group_normed_layer(audio)

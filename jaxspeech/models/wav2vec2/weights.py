@@ -43,6 +43,16 @@ _SETTINGS = {
     "channel_mask_share": "mask_feature_prob",
     "channel_mask_span": "mask_feature_length",
 }
+_PRETRAINING_SETTINGS = {
+    "negatives": "num_negatives",
+    "groups": "num_codevector_groups",
+    "entries": "num_codevectors_per_group",
+    "code_width": "codevector_dim",
+    "final_width": "proj_codevector_dim",
+    "feature_dropout": "feat_quantizer_dropout",
+    "contrast_temperature": "contrastive_logits_temperature",
+    "diversity_weight": "diversity_loss_weight",
+}
 _ONLY_SUPPORTED = {
     "hidden_act": "gelu",
     "feat_extract_activation": "gelu",
@@ -58,6 +68,16 @@ _BLOCK_MODULES = {
     "feed_forward.expand": "feed_forward.intermediate_dense",
     "feed_forward.contract": "feed_forward.output_dense",
     "feed_forward_norm": "final_layer_norm",
+}
+_OTHER_MODULES = {
+    "feature_norm": "feature_projection.layer_norm",
+    "projection": "feature_projection.projection",
+    "norm": "encoder.layer_norm",
+}
+PEFT_NAMES = {
+    "head": "lm_head",
+    **{ours: f"wav2vec2.{theirs}" for ours, theirs in _OTHER_MODULES.items()},
+    **{f"blocks.{ours}": f"wav2vec2.encoder.layers.{{}}.{theirs}" for ours, theirs in _BLOCK_MODULES.items()},
 }
 _POSITION = "encoder.pos_conv_embed.conv"
 _OLD_SPELLINGS = {
@@ -75,6 +95,8 @@ def import_transformers(folder: Path) -> Imported | None:
     tensors = _Tensors(folder)
     try:
         parameters = _encoder(tensors, config)
+        if "quantizer.codevectors" in tensors.unused and "lm_head.weight" not in tensors.unused:
+            parameters |= _pretraining(tensors, config)
     except (ValueError, IndexError) as error:
         raise InputError(
             f"{folder}: the weights' shapes do not fit config.json: {first_line(error)}"
@@ -87,9 +109,7 @@ def import_transformers(folder: Path) -> Imported | None:
     tokenizer = tokenizer_from_transformers(folder) if "lm_head.weight" in tensors.unused else None
     if tokenizer is None and "lm_head.weight" in tensors.unused:
         raise InputError(f"{folder}: has a CTC head but no vocab.json; copy in the processor's files")
-    if tokenizer is None:
-        absent += ["head.kernel", "head.bias"]
-    else:
+    if tokenizer is not None:
         parameters |= tensors.module("head", "lm_head")
     if tensors.unused:
         _log.warning(
@@ -108,10 +128,12 @@ def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
             raise InputError(f"{folder / 'config.json'}: {key} = {settings[key]!r} is not supported")
     if not settings.get("apply_spec_augment", True):
         settings = settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
+    encoder, pretraining = (
+        {ours: settings[key] for ours, key in names.items() if key in settings}
+        for names in (_SETTINGS, _PRETRAINING_SETTINGS)
+    )
     try:
-        return parse_settings(
-            Wav2Vec2Config, {ours: settings[key] for ours, key in _SETTINGS.items() if key in settings}
-        )
+        return parse_settings(Wav2Vec2Config, encoder | {"pretraining": pretraining})
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from error
 
@@ -143,9 +165,9 @@ class _Tensors:
 
 
 def _encoder(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
-    found = tensors.module("feature_norm", "feature_projection.layer_norm")
-    found |= tensors.module("projection", "feature_projection.projection")
-    found |= tensors.module("norm", "encoder.layer_norm")
+    found: dict[str, np.ndarray] = {}
+    for ours, theirs in _OTHER_MODULES.items():
+        found |= tensors.module(ours, theirs)
     for index in range(len(config.feature_channels)):
         layer = f"feature_extractor.conv_layers.{index}"
         found |= tensors.module(f"feature_encoder.convolutions.{index}", f"{layer}.conv", config.feature_bias)
@@ -163,3 +185,13 @@ def _encoder(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]
         ]
         found |= {name: np.stack([layer[name] for layer in layers]) for name in layers[0]}
     return found
+
+
+def _pretraining(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
+    shape = (config.pretraining.groups, config.pretraining.entries, -1)
+    return {
+        "pretraining.quantizer.codebook": tensors.take("quantizer.codevectors").reshape(shape),
+        **tensors.module("pretraining.quantizer", "quantizer.weight_proj"),
+        **tensors.module("pretraining.target", "project_q"),
+        **tensors.module("pretraining.guess", "project_hid"),
+    }

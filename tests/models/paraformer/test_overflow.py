@@ -12,7 +12,8 @@ import soundfile
 from jaxspeech import InputError, Padded, Recognizer, load
 from jaxspeech.core.policy import Precision
 from jaxspeech.models.paraformer.config import HotwordsConfig, StreamingConfig
-from jaxspeech.train.config import Config, OptimizerConfig
+from jaxspeech.recipe.config import Config
+from jaxspeech.train.config import OptimizerConfig
 from jaxspeech.train.trainer import Trainer
 from tests.models.paraformer.small import small_bundle
 from tests.train.runs import run

@@ -67,11 +67,11 @@ class ShortRows:
                 self._named.add(number)
                 utterance, labels = self._examples[number].utterance, self._examples[number].labels
                 _log.warning(
-                    "%s: utterance %s (%.2f s) is too short for its %d labels%s; it counts for nothing",
+                    "%s: utterance %s (%.2f s) is too short for %s%s; it counts for nothing",
                     utterance.where,
                     quote(utterance.id),
                     utterance.seconds,
-                    len(labels),
+                    f"its {len(labels)} labels" if len(labels) else "the model",
                     when,
                 )
 
@@ -91,8 +91,9 @@ class ShortRows:
                 break
             short += found
         if len(short) == len(samples):
+            advice = "check the transcripts, or use longer tokens with tokenizer.kind=sentencepiece"
+            need = f"its labels; {advice}" if width else "the model"
             raise InputError(
-                f"{self._examples[0].utterance.manifest}: every utterance is too short for its labels; "
-                "check the transcripts, or use longer tokens with tokenizer.kind=sentencepiece"
+                f"{self._examples[0].utterance.manifest}: every utterance is too short for {need}"
             )
         self.add(sorted(short))

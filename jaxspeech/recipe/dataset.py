@@ -10,9 +10,9 @@ from jaxspeech.data.corpus import describe_unknown, hold_out
 from jaxspeech.data.examples import Examples, encode_examples
 from jaxspeech.data.manifest import Durations, Manifest, Utterance, read_manifest
 from jaxspeech.data.synthetic import synthesize_digits, synthetic_manifests
+from jaxspeech.recipe.config import SYNTHETIC_DIGITS, DataConfig
+from jaxspeech.recipe.screening import BadRows
 from jaxspeech.text.tokenizer import Tokenizer
-from jaxspeech.train.config import SYNTHETIC_DIGITS, DataConfig
-from jaxspeech.train.screening import BadRows
 
 _log = logging.getLogger(__name__)
 
@@ -49,16 +49,16 @@ def write_synthetic(data: DataConfig, output: Path) -> None:
         synthesize_digits(output / SYNTHETIC_DIGITS)
 
 
-def read_dataset(data: DataConfig, output: Path) -> Dataset:
+def read_dataset(data: DataConfig, output: Path, labelled: bool = True) -> Dataset:
     train_path, valid_path = user_path(str(data.train)), None if data.valid is None else user_path(data.valid)
     if data.train == SYNTHETIC_DIGITS:
         train_path, held_out = synthetic_manifests(output / SYNTHETIC_DIGITS)
         valid_path = valid_path or held_out
-    train = read_manifest(train_path, data.durations)
+    train = read_manifest(train_path, data.durations, labelled)
     bad_rows = _screen(train, data)
     if valid_path is None:
         return Dataset(*hold_out(train.utterances, data.valid_share), bad_rows, train.durations)
-    valid = read_manifest(valid_path, "auto")
+    valid = read_manifest(valid_path, "auto", labelled)
     return Dataset(train.utterances, valid.utterances, bad_rows, train.durations, len(_screen(valid, data)))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
 from jaxspeech.data.manifest import Utterance
+from jaxspeech.recipe.config import LmConfig, TokenizerConfig
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.kneser_ney import estimate, sentence_words
 from jaxspeech.text.lexicon import read_lexicon
@@ -18,7 +19,6 @@ from jaxspeech.text.scripts import split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN
-from jaxspeech.train.config import LmConfig, TokenizerConfig
 
 _log = logging.getLogger(__name__)
 

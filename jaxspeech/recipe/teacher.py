@@ -11,12 +11,11 @@ import tokenizers
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, read_text
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import Structure
+from jaxspeech.core.parameters import Structure, check_parameters
 from jaxspeech.core.settings import parse_settings
 from jaxspeech.nn.bert import Bert, BertConfig
 from jaxspeech.weights.hub import resolve_folder
 from jaxspeech.weights.tensors import read_transformers_tensors
-from jaxspeech.zoo import check_parameters
 
 _log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """The model that a run starts from: its settings, vocabulary and first parameters."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,20 +10,21 @@ import numpy as np
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import path_matches
 from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.data.audio import AudioError, read_audio
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
+from jaxspeech.nn.lora import is_low_rank, merged
+from jaxspeech.recipe.config import Config, TokenizerConfig
+from jaxspeech.recipe.words import phone_tokenizer
 from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from jaxspeech.train import hosts
-from jaxspeech.train.config import Config, TokenizerConfig
 from jaxspeech.train.config_file import flattened, nested
-from jaxspeech.train.words import phone_tokenizer
-from jaxspeech.zoo import FAMILIES, check_parameters, find_family, read_model
+from jaxspeech.zoo import FAMILIES, find_family, read_model
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ _MEASURED_SECONDS_IN_ALL = 2500
 
 @dataclass(frozen=True)
 class Start:
-    """`inherited` is the `model` section that `init` came with. A resumed run has no `pretrained`."""
+    """`inherited` is the `model` section that `init` came with. Resumed, only LoRA has `pretrained`."""
 
     family: Family
     model_config: Any
@@ -59,10 +60,11 @@ def model_settings(section: dict[str, Any]) -> tuple[Family, Any]:
 
 
 def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start:
-    """The keys under `model` change the settings of `init`, which is read unless they are given."""
+    """The keys under `model` change the settings of `init`, unless those are given."""
     pretrained = None
-    if inherited is None and config.init is not None:
-        family, pretrained = read_model(config.init)
+    if config.init is not None and (inherited is None or config.lora.rank):
+        family, pretrained = _read_init(config.init, config)
+    if inherited is None and pretrained:
         if pretrained.lm and not config.lm.order:
             _log.warning(
                 "the n-gram of %s is not carried over; set lm.order for one from this text", config.init
@@ -87,9 +89,19 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
     return start
 
 
+def _read_init(name: str, config: Config) -> tuple[Family, Imported]:
+    family, read = read_model(name)
+    if read.adapter and not config.lora.rank:
+        _log.info("%s is an adapter: training starts from its base with it merged in", name)
+        read = replace(read, parameters=merged(read.parameters, read.adapter.lora), adapter=None)
+    return family, replace(read, tokenizer=None) if config.pretrains else read
+
+
 def choose_tokenizer(
     config: TokenizerConfig, start: Start, texts: Sequence[str], lexicon: str | None = None
 ) -> Tokenizer:
+    if start.family.pretrains(start.model_config):  # nothing is spelt, but the loader asks for one
+        return CharacterTokenizer.build(["a"], Normalizer())
     chosen: dict[str, Any] = {
         key: value for key in ("form", "case", "punctuation") if (value := getattr(config, key)) != "auto"
     }
@@ -124,8 +136,7 @@ def first_parameters(
     estimated = structure.model.measure_labels(labels)
     if start.pretrained:
         parts = set(map(_part, estimated))
-        for name in [name for name in start.pretrained.parameters if _part(name) in parts]:
-            del start.pretrained.parameters[name]
+        _drop(start.pretrained.parameters, lambda name: _part(name) in parts or is_low_rank(name))
         start.pretrained.parameters.update(estimated)
         added = _change_parts(structure, start.family, start.pretrained.parameters)
         return inherited_parameters(structure, start.pretrained, tokenizer, config, added)
@@ -179,9 +190,13 @@ def _change_parts(structure: Structure[Model], family: Family, parameters: Param
     )
     if removed := before - now:
         _log.info("switched off, and so left out: %s", ", ".join(sorted(removed)))
-    for name in [name for name in parameters if _part(name) in removed]:
-        del parameters[name]
+    _drop(parameters, lambda name: _part(name) in removed)
     return sorted(now - before)
+
+
+def _drop(parameters: Parameters, unwanted: Callable[[str], bool]) -> None:
+    for name in list(filter(unwanted, parameters)):
+        del parameters[name]
 
 
 def _part(name: str) -> str:

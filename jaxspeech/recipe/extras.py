@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxspeech.core.loading import Position
 from jaxspeech.core.model import Batch, Needs
 from jaxspeech.data.examples import Examples
-from jaxspeech.data.plan import Position
+from jaxspeech.recipe.teacher import Teacher
 from jaxspeech.text.tokenizer import Tokenizer
-from jaxspeech.train.teacher import Teacher
 
 
 class Extras:

@@ -1,0 +1,47 @@
+"""The data: coloured shapes, channels last, each with a prompt, in two styles."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+SIDE = 24
+COLOURS = {"red": (0.95, 0.15, 0.15), "green": (0.1, 0.8, 0.2), "blue": (0.2, 0.45, 1.0)}
+SHAPES = ("circle", "square", "cross")
+WORDS = ("a", *COLOURS, *SHAPES)
+PROMPTS = [f"a {colour} {shape}" for colour, shape in itertools.product(COLOURS, SHAPES)]
+BACKGROUNDS = {"paper": (0.97, 0.95, 0.88), "neon": (0.03, 0.02, 0.15)}
+SHIFTS = range(-2, 3)
+
+
+def tokens(prompt: str) -> np.ndarray:
+    return np.array([WORDS.index(word) for word in prompt.split()], np.int32)
+
+
+def draw(prompt: str, style: str, down: int = 0, right: int = 0) -> np.ndarray:
+    """From -1 to 1. On paper a shape is filled; in neon it is a glowing outline in the dark."""
+    _, colour, shape = prompt.split()
+    places = np.arange(SIDE) - (SIDE - 1) / 2
+    y, x = abs(places - down)[:, None], abs(places - right)
+    outside = {
+        "circle": np.hypot(x, y) - 8,
+        "square": np.maximum(x, y) - 6.5,
+        "cross": np.maximum(np.minimum(x, y) - 2.5, np.maximum(x, y) - 8.5),
+    }[shape][..., None]
+    ink = np.clip(0.5 - outside, 0, 1) if style == "paper" else np.exp(-(outside**2) / 1.5)
+    return np.asarray(2 * (ink * COLOURS[colour] + (1 - ink) * BACKGROUNDS[style]) - 1, np.float32)
+
+
+def examples(style: str, count: int, seed: int, prompts: list[str] = PROMPTS) -> list[dict[str, Any]]:
+    generator = np.random.default_rng(seed)
+    return [
+        {"image": draw(prompt, style, *generator.choice(SHIFTS, 2)), "prompt": tokens(prompt)}
+        for prompt in itertools.islice(itertools.cycle(prompts), count)
+    ]
+
+
+def nearest(images: np.ndarray) -> list[tuple[str, str]]:
+    """The prompt and style of the drawing, of all that there can be, that is most like each image."""
+    kinds = list(itertools.product(PROMPTS, BACKGROUNDS, SHIFTS, SHIFTS))
+    drawn = np.stack([draw(*kind) for kind in kinds])
+    return [kinds[np.square(drawn - image).sum(axis=(1, 2, 3)).argmin()][:2] for image in images]

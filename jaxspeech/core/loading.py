@@ -1,0 +1,46 @@
+"""Batches on their way to the trainer, whatever they hold."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+_Planned = TypeVar("_Planned")
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    batch: int = 0
+
+
+@dataclass(frozen=True)
+class LoadedBatch:
+    """`unreadable` has a message for each row that is empty because it could not be read."""
+
+    batch: Any
+    position: Position
+    unreadable: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def prefetched(
+    load: Callable[[_Planned, Position], LoadedBatch], plan: Iterable[tuple[_Planned, Position]], workers: int
+) -> Generator[LoadedBatch, None, None]:
+    """In the plan's order, however the threads finish."""
+    pool = ThreadPoolExecutor(workers, "jaxspeech-loader")
+    pending: deque[Future[LoadedBatch]] = deque()
+    try:
+        for planned, position in plan:
+            pending.append(pool.submit(load, planned, position))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spaced(size: int, count: int) -> list[int]:
+    """`count` indices, spread evenly below `size`; or all, if there are no more."""
+    count = min(count, size)
+    return [index * size // count for index in range(count)]

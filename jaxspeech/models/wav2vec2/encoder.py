@@ -1,0 +1,109 @@
+"""wav2vec2's encoder (Baevski et al., 2020), in its base and large forms."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import PolicyModule, Stackable, parameter
+from jaxspeech.core.types import Lengths, Mask
+from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
+from jaxspeech.models.wav2vec2.feature_encoder import FeatureEncoder
+from jaxspeech.nn.attention import SelfAttention
+from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear
+from jaxspeech.nn.stack import run_stacked, stacked
+from jaxspeech.ops.activation import gelu
+from jaxspeech.ops.convolution import grouped_convolution
+from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.masking import random_spans
+
+
+class PositionConvolution(PolicyModule):
+    """A grouped convolution under weight norm: each tap has a direction and a magnitude."""
+
+    def __init__(self, width: int, taps: int, groups: int) -> None:
+        self.direction = parameter(groups, taps, width // groups, width // groups, deviation=0.02)
+        self.magnitude = parameter(taps, 1, 1, mean=2 * (width / groups / taps) ** 0.5)
+        self.bias = parameter(width)
+
+    def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
+        direction = self.direction[...]
+        squares = jnp.square(direction).sum(axis=(0, 2, 3), keepdims=True)
+        kernel = direction * (self.magnitude[...] * jax.lax.rsqrt(squares))
+        return gelu(grouped_convolution(inputs, kernel, self.policy).values + self.bias[...])
+
+
+class Block(Stackable):
+    def __init__(self, config: Wav2Vec2Config) -> None:
+        self.attention = SelfAttention(config.width, config.heads, config.attention_dropout)
+        self.attention_norm = LayerNorm(config.width, config.norm_epsilon)
+        self.feed_forward = FeedForward(config.width, config.hidden, gelu, config.activation_dropout)
+        self.feed_forward_norm = LayerNorm(config.width, config.norm_epsilon)
+        self.norm_first = config.norm_first
+        self.dropout_rate = config.dropout
+
+    def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:
+        def attend(values: Array) -> Array:
+            attended = self.attention(inputs.with_values(values), fold(keys, "attention"))
+            return dropout(attended, self.dropout_rate, fold(keys, "after attention"))
+
+        def feed(values: Array) -> Array:
+            fed = self.feed_forward(values, fold(keys, "feed forward"))
+            return dropout(fed, self.dropout_rate, fold(keys, "after feed forward"))
+
+        stream = inputs.values
+        for branch, norm in ((attend, self.attention_norm), (feed, self.feed_forward_norm)):
+            stream = stream + branch(norm(stream)) if self.norm_first else norm(stream + branch(stream))
+        return inputs.with_values(stream)
+
+
+class Encoder(nnx.Module):
+    """A base class and not a part, so that its parameters' names are those of the model that has it."""
+
+    def build_encoder(self, config: Wav2Vec2Config) -> None:
+        self.config = config
+        self.feature_encoder = FeatureEncoder(config)
+        self.feature_norm = LayerNorm(config.feature_channels[-1], config.norm_epsilon)
+        self.projection = Linear(config.feature_channels[-1], config.width)
+        self.mask_vector = parameter(config.width, deviation=0.02)
+        self.position = PositionConvolution(config.width, config.position_taps, config.position_groups)
+        self.norm = LayerNorm(config.width, config.norm_epsilon)
+        self.blocks = stacked(Block(config), config.layers)
+        self.sample_rate = config.sample_rate
+        self.frame_seconds = self.feature_encoder.hop / config.sample_rate
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return self.feature_encoder.output_lengths(lengths)
+
+    def features(self, audio: Padded) -> Padded:
+        audio = audio.with_values(audio.filled().astype(jnp.float32))
+        frames = self.feature_encoder(_standardized(audio) if self.config.normalize_audio else audio)
+        return frames.with_values(self.feature_norm(frames.values))
+
+    def context(self, features: Padded, hidden: Mask | None, keys: Keys | None) -> Padded:
+        """The frames that are `hidden` are replaced by the mask vector."""
+        config, padded = self.config, features.with_values
+        stream = dropout(
+            self.projection(features.values), config.projection_dropout, fold(keys, "projection")
+        )
+        if hidden is not None:
+            stream = jnp.where(hidden[:, :, None], self.mask_vector[...], stream)
+        if (channel_keys := fold(keys, "channel mask")) and config.channel_mask_share:
+            widths = jnp.full_like(features.lengths, config.width)
+            channels = random_spans(
+                channel_keys, config.channel_mask_share, config.channel_mask_span, widths, config.width
+            )
+            stream = jnp.where(channels[:, None, :], 0.0, stream)
+        stream += self.position(padded(stream))
+        stream = dropout(
+            stream if config.norm_first else self.norm(stream), config.dropout, fold(keys, "input")
+        )
+        stream = run_stacked(self.blocks, padded(stream), fold(keys, "blocks"), config.layer_drop).values
+        return padded(self.norm(stream) if config.norm_first else stream)
+
+
+def _standardized(audio: Padded) -> Padded:
+    centred = audio.values - audio.mean()
+    return audio.with_values(centred * jax.lax.rsqrt(audio.with_values(centred**2).mean() + 1e-7))

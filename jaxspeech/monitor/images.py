@@ -1,0 +1,78 @@
+"""Images of any layout, dtype and range, as bytes of red, green and blue."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.shown import Images
+
+_LAYOUTS = {2: ("HW",), 3: ("NHW", "HWC", "CHW"), 4: ("NHWC", "NCHW")}
+_USUAL_CHANNELS = (1, 3, 4)
+_MOST_IMAGES = 36
+# The slack is for what resampling or a model's own output adds at the ends.
+_RANGES, _SLACK = ((0, 1), (-1, 1)), 0.1
+_NOT_FINITE = (255, 0, 255)
+_GAP, _SMALLEST_SIDE = 2, 96
+
+
+def as_rgb(images: Images, stated: str = "auto") -> Images:
+    """NHWC and uint8. `stated` is the layout of those with four axes that state none."""
+    values: Any = np.asarray(images.values)
+    layout = images.layout or (stated if stated != "auto" and values.ndim == 4 else _guess(values.shape))
+    if layout not in _LAYOUTS.get(values.ndim, ()) or not values.size:
+        raise InputError(f"the shape {values.shape} does not hold images in the layout {layout}")
+    axes = layout + "".join(axis for axis in "NC" if axis not in layout)
+    values = values.reshape(values.shape + (1,) * (4 - values.ndim)).transpose([*map(axes.index, "NHWC")])
+    if values.shape[-1] in (3, 4):
+        values = values[..., :3]
+    else:  # no colours: each channel is a picture
+        values = np.moveaxis(values[:_MOST_IMAGES], -1, 1).reshape(-1, *values.shape[1:3], 1)
+    return Images(_as_bytes(values[:_MOST_IMAGES]), "NHWC")
+
+
+def tiled(images: Images) -> np.ndarray:
+    """The result of `as_rgb` as one picture, with small images enlarged."""
+    zoom = max(_SMALLEST_SIDE // max(images.values.shape[1:3]), 1)
+    values = images.values.repeat(zoom, axis=1).repeat(zoom, axis=2)
+    columns = math.ceil(math.sqrt(len(values)))
+    edges = ((0, -len(values) % columns), (0, _GAP), (0, _GAP), (0, 0))
+    cells = np.pad(values, edges, constant_values=255)
+    rows = cells.reshape(-1, columns, *cells.shape[1:]).swapaxes(1, 2)
+    return rows.reshape(-1, columns * cells.shape[2], 3)[:-_GAP, :-_GAP]
+
+
+def _guess(shape: tuple[int, ...]) -> str:
+    known = _LAYOUTS.get(len(shape), ())
+    if not known:
+        raise InputError(f"the shape {shape} does not hold images, which have two to four axes")
+    fitting = [each for each in known if "C" not in each or shape[each.index("C")] in _USUAL_CHANNELS]
+    if len(fitting) != 1:
+        key = f"summaries.image_layout={known[0]} or " * (len(shape) == 4)
+        raise InputError(
+            f"images of shape {shape} could be {' or '.join(fitting or known)}; "
+            f"state the layout, as in {key}Images(values, {known[0]!r})"
+        )
+    return fitting[0]
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    numbers = values.astype(np.float64)
+    finite = np.isfinite(numbers)
+    low, high = (0, 255) if values.dtype == np.uint8 else _range(np.where(finite, numbers, 0.0))
+    levels = np.rint(
+        np.clip((np.where(finite, numbers, 0) - low) / np.maximum(high - low, 1e-30), 0, 1) * 255
+    )
+    return np.where(finite.all(axis=-1, keepdims=True), levels, _NOT_FINITE).astype(np.uint8)
+
+
+def _range(numbers: np.ndarray) -> tuple[Any, Any]:
+    """Grey images are each stretched to their own. Colours keep a usual range, if they lie in one."""
+    if numbers.shape[-1] == 1:
+        return numbers.min(axis=(1, 2), keepdims=True), numbers.max(axis=(1, 2), keepdims=True)
+    least, most = numbers.min(), numbers.max()
+    for low, high in _RANGES:
+        if low - _SLACK <= least and most <= high + _SLACK:
+            return low, high
+    return (0, 255) if least >= 0 and 255 / 8 < most <= 255 else (least, most)

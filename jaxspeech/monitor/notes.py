@@ -1,0 +1,21 @@
+"""The small JSON files that a run folder keeps for its report. No run needs them to resume."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.files import check_version, exists, read_json, write_json
+
+LINEAGE, VALIDATION, LANDSCAPE = "lineage.json", "validation.json", "landscape.json"
+FORMAT_VERSION = 1
+
+
+def write_note(path: Path, content: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+
+def read_note(path: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    if not exists(path):
+        return {}
+    check_version(path, content := read_json(path), FORMAT_VERSION)
+    return content

@@ -1,0 +1,89 @@
+"""A sequence of examples, as batches of `Rows`."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.loading import Position, spaced
+from jaxspeech.core.trainable import Rows
+
+_FINGERPRINTED = 256
+
+
+class Examples:
+    """Each is an array or a tree of arrays, shaped as the first is. `name` is for messages."""
+
+    def __init__(self, source: Sequence[Any], name: str, batch_rows: int) -> None:
+        if isinstance(source, Mapping) or not hasattr(source, "__getitem__") or not isinstance(source, Sized):
+            raise InputError(
+                f"{name} must be a list of examples, or have __len__ and __getitem__ as one does"
+            )
+        if not len(source):
+            raise InputError(f"{name} is empty")
+        self._source, self._name = source, name
+        self.batches = -(-len(source) // batch_rows)
+        self.rows = -(-len(source) // self.batches)
+        self._first = self._read(0)
+        self.form = _form(self._first)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def fingerprint(self) -> str:
+        """Of the count and of evenly spaced examples: reading all could take as long as an epoch."""
+        digest = hashlib.sha256(f"{len(self)} {self.form}".encode())
+        for number in spaced(len(self), _FINGERPRINTED):
+            for leaf in jax.tree.leaves(self._example(number)):
+                digest.update(leaf.tobytes())
+        return digest.hexdigest()
+
+    def after(self, start: Position, seed: int) -> Iterator[tuple[np.ndarray, Position]]:
+        """Each batch's numbers and the position that follows it, without end. Batches are of even size."""
+        for epoch in itertools.count(start.epoch):
+            order = np.random.default_rng([seed, epoch]).permutation(len(self))
+            first = start.batch if epoch == start.epoch else 0
+            for done, numbers in enumerate(np.array_split(order, self.batches)[first:], start=first + 1):
+                yield numbers, Position(epoch, done)
+
+    def in_order(self, count: int) -> list[np.ndarray]:
+        """The numbers of batches that hold this many evenly spaced examples."""
+        numbers = np.array(spaced(len(self), count))
+        return np.array_split(numbers, -(-len(numbers) // self.rows))
+
+    def load(self, numbers: Sequence[int] | np.ndarray, own_rows: Sequence[int]) -> Rows:
+        """Filling rows repeat the first example: zeros could put NaN in a gradient, past any mask."""
+        own: Any = np.array([numbers[row] if row < len(numbers) else -1 for row in own_rows], np.int32)
+        examples = [self._first if number < 0 else self._example(number) for number in own.tolist()]
+        return Rows(jax.tree.map(lambda *leaves: np.stack(leaves), *examples), own)
+
+    def _example(self, number: int) -> Any:
+        if (form := _form(example := self._read(number))) != self.form:
+            raise InputError(
+                f"{self._name}[{number}] is {form}, but {self._name}[0] is {self.form}; pad them alike"
+            )
+        return example
+
+    def _read(self, number: int) -> Any:
+        def array(leaf: Any) -> np.ndarray:
+            if (values := np.asarray(leaf)).dtype.kind in "OSU":
+                raise InputError(
+                    f"{self._name}[{number}] holds a {type(leaf).__name__} that is not all numbers"
+                )
+            narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
+            if values.dtype.kind in "iu" and (narrow != values).any():
+                raise InputError(f"{self._name}[{number}] holds an integer too large for {narrow.dtype}")
+            return narrow
+
+        return jax.tree.map(array, self._source[number])
+
+
+def _form(example: Any) -> str:
+    return ", ".join(
+        f"{jax.tree_util.keystr(path, simple=True, separator='.')} {leaf.dtype}{list(leaf.shape)}".strip()
+        for path, leaf in jax.tree.leaves_with_path(example)
+    )

@@ -1,0 +1,82 @@
+"""Your model's weights, to and from a folder. Its code stays yours, so a reader passes the model in."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import check_version, read_json, replace_folder, write_json
+from jaxspeech.core.parameters import Parameters, Structure, check_parameters
+from jaxspeech.core.policy import Precision
+from jaxspeech.nn.lora import adapted, merged
+from jaxspeech.weights.adapter import ADAPTER_FILE, Adapter, read_adapter
+from jaxspeech.weights.hub import lasting_name, resolve_model
+from jaxspeech.weights.tensors import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+_Module = TypeVar("_Module", bound=nnx.Module)
+
+
+def restore(
+    model: _Module,
+    source: str | os.PathLike[str],
+    precision: str = "auto",
+    *,
+    base: str | os.PathLike[str] | None = None,
+    merge: bool = False,
+) -> _Module:
+    """A copy of `model` with the weights of a run, a model folder or an adapter on its base.
+
+    `base` stands in for the one that an adapter names. With `merge`, the adapter is folded in.
+    """
+    name = os.fspath(source)
+    weights, adapter = read_weights(name, Structure(model).shapes, None if base is None else os.fspath(base))
+    if adapter and merge:
+        weights, adapter = merged(weights, adapter.lora), None
+    structure = Structure(adapted(model, adapter.lora) if adapter else model, Precision.parse(precision))
+    check_parameters(name, weights, structure.shapes)
+    return structure.bind(jax.device_put(weights))
+
+
+def read_weights(
+    name: str, names: Iterable[str], base: str | None = None
+) -> tuple[dict[str, Any], Adapter | None]:
+    """`names` are those of the plain model's parameters."""
+    if (path := resolve_model(name)).is_dir():
+        if base is not None:
+            raise InputError(f"{name}: is a whole model, not an adapter, so it takes no base")
+        return _read_whole(path), None
+    stored = read_adapter(path)
+    base = base or stored.adapter.base
+    try:
+        weights = _read_whole(resolve_model(base))
+    except InputError as error:
+        raise type(error)(f"{path}: needs its base: {error}; if that has moved, give base=") from error
+    return stored.on(base, weights, names), replace(stored.adapter, base=lasting_name(base))
+
+
+def save_weights(folder: Path, model: nnx.Module, parameters: Parameters, adapter: Adapter | None) -> None:
+    def write(target: Path) -> None:
+        if adapter:
+            adapter.write(target / ADAPTER_FILE, parameters, {})
+            return
+        write_tensors(target / "model.safetensors", jax.device_get(parameters))
+        write_json(target / "config.json", {"format_version": FORMAT_VERSION, "class": type(model).__name__})
+
+    replace_folder(folder, write)
+
+
+def _read_whole(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is an adapter too")
+    check_version(folder / "config.json", read_json(folder / "config.json"), FORMAT_VERSION)
+    return {
+        name: np.asarray(tensor, np.float32)
+        for name, tensor in read_tensors(folder / "model.safetensors").items()
+    }

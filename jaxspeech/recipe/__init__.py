@@ -1,0 +1,1 @@
+"""Training on speech: a config, manifests and a family, made into a run for the trainer."""

@@ -1,0 +1,96 @@
+"""Judges a run by its errors on the validation utterances, each host transcribing its own share."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxspeech.core.shown import Table
+from jaxspeech.data.corpus import fingerprint
+from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
+from jaxspeech.recipe.dataset import Dataset
+from jaxspeech.recognizer import Recognizer
+from jaxspeech.searching import choose_search
+from jaxspeech.text.scoring import score
+from jaxspeech.train import hosts
+from jaxspeech.train.memory import if_out_of_memory
+from jaxspeech.train.run import Verdict
+from jaxspeech.train.scores import Grade
+from jaxspeech.train.trainer import Trainer
+from jaxspeech.transcript import NOT_FINITE
+from jaxspeech.zoo import Bundle
+
+_log = logging.getLogger(__name__)
+
+# Between this many utterances, a host looks for a signal to stop.
+_AT_ONCE = 256
+_SHOWN = 16
+_WORST = 10
+
+
+class WordErrors:
+    """One recogniser serves the whole run, so each of its shapes is compiled once."""
+
+    def __init__(self, bundle: Bundle, trainer: Trainer, dataset: Dataset) -> None:
+        self._trainer, self._dataset, self._scored_form = trainer, dataset, bundle.tokenizer.scored_form
+        self._recognizer = Recognizer(
+            bundle, trainer.structure.precision, trainer.placement.by_local_row, choose_search(bundle)
+        )
+        self.fingerprint = fingerprint(dataset.valid)
+
+    def verdict(self, should_stop: Callable[[], object]) -> Verdict | None:
+        if None in (shares := hosts.exchange(self._own_share(should_stop))):
+            return None
+        evaluation = evaluation_of(*([text for share in shares for text in share[kind]] for kind in range(4)))
+        for problem in evaluation.problems:
+            _log.warning("%s; not scored", problem)
+        found, unscored = evaluation.score, len(evaluation.problems) + self._dataset.bad_valid_rows
+        if not found.utterances:
+            return Verdict(None, {"valid_unscored": unscored})
+        if found.empty_hypotheses > found.utterances / 2:
+            _log.warning(
+                f"{found.empty_hypotheses} of {found.utterances} hypotheses are empty: usual early on; "
+                "if it lasts, train longer or change optimizer.learning_rate"
+            )
+        record = {
+            "valid_wer": found.wer,
+            "valid_cer": found.cer,
+            "valid_utterances": found.utterances,
+            "valid_unscored": unscored,
+            "valid_empty_share": found.empty_hypotheses / found.utterances,
+        }
+        failed = sum(NOT_FINITE in problem for problem in evaluation.problems)  # bad files are not its fault
+        pairs = list(zip(evaluation.references[:_SHOWN], evaluation.hypotheses, strict=False))
+        grade, summary = Grade(failed, found.wer, found.cer), describe_score(found, unscored)
+        return Verdict(grade, record, summary, Table(("said", "heard"), pairs), _worst(evaluation))
+
+    def _own_share(self, should_stop: Callable[[], object]) -> list[list[str]] | None:
+        """References, hypotheses, problems and audio."""
+        process, processes = jax.process_index(), jax.process_count()
+        valid, on_own_devices = self._dataset.valid, self._trainer.placement.on_own_devices
+        own = valid[len(valid) * process // processes : len(valid) * (process + 1) // processes]
+        self._recognizer.parameters = {
+            name: on_own_devices(value) for name, value in sorted(self._trainer.parameters.items())
+        }
+        share: list[list[str]] = [[], [], [], []]
+        advice = "validate on shorter clips, or leave more room with train.accumulate"
+        with hosts.together(), if_out_of_memory(f"validation ran out of memory; {advice}"):
+            for first in range(0, len(own), _AT_ONCE):
+                if should_stop():
+                    break
+                part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._scored_form)
+                found = (part.references, part.hypotheses, part.problems, part.audio)
+                share = [[*before, *more] for before, more in zip(share, found, strict=True)]
+        self._recognizer.parameters = {}  # under FSDP they are a whole copy
+        return share if len(share[0]) + len(share[2]) == len(own) else None
+
+
+def _worst(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Those with the most wrong words, and among equals the most wrong characters."""
+    rows = zip(evaluation.audio, evaluation.references, evaluation.hypotheses, strict=False)
+    scored = [(score([said], [heard]), audio, said, heard) for audio, said, heard in rows if said != heard]
+    scored.sort(key=lambda row: (-row[0].word_errors, -row[0].character_errors))
+    return [
+        {"audio": audio, "reference": said, "hypothesis": heard} for _, audio, said, heard in scored[:_WORST]
+    ]

@@ -1,0 +1,1 @@
+"""One HTML page that compares runs. It holds all that it shows, and no script."""

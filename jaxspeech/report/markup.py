@@ -1,0 +1,36 @@
+"""HTML in which text is escaped unless it is marked as markup."""
+
+import base64
+import html
+from collections.abc import Iterable, Mapping, Sequence
+
+
+class Markup(str):
+    """Made only here, so no user's text can be one."""
+
+
+def joined(parts: Iterable[object]) -> Markup:
+    return Markup("".join(part if isinstance(part, Markup) else html.escape(str(part)) for part in parts))
+
+
+def tag(name: str, *content: object, attributes: Mapping[str, object] | None = None) -> Markup:
+    stated = "".join(f' {key}="{html.escape(str(value))}"' for key, value in (attributes or {}).items())
+    return Markup(f"<{name}{stated}>" + ("" if name == "img" else f"{joined(content)}</{name}>"))
+
+
+def styled(name: str, style: str, *content: object) -> Markup:
+    return tag(name, *content, attributes={"class": style})
+
+
+def table(columns: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
+    head = tag("tr", *(tag("th", column) for column in columns))
+    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
+    return styled("div", "scrolls", tag("table", head, *body))
+
+
+def embedded(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def image(kind: str, content: bytes, description: str) -> Markup:
+    return tag("img", attributes={"src": embedded(kind, content), "alt": description})

@@ -1,0 +1,133 @@
+"""The page's sections."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+import numpy as np
+
+from jaxspeech.report.charts import charts, colour
+from jaxspeech.report.markup import Markup, image, joined, styled, table, tag
+from jaxspeech.report.reading import RunView
+from jaxspeech.report.utterances import utterance
+
+_MOST_SKIPS = 30
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxspeech report</title>
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white; max-width: 1200px;
+  margin: 2em auto; padding: 0 1em }
+h2 { margin-top: 2em; border-bottom: 1px solid #ccc } h3 { font-size: 1em; overflow-wrap: anywhere }
+table { border-collapse: collapse } th, td { text-align: left; padding: .25em 1.2em .25em 0;
+  vertical-align: top }
+tr + tr { border-top: 1px solid #eee } td { overflow-wrap: break-word; max-width: 24em }
+.scrolls { overflow-x: auto } .faint { color: #666; font-size: .85em } img { max-width: 100% }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr)); gap: 1em }
+figure { margin: 0 } figcaption { font-weight: 600 } summary { cursor: pointer; margin: .6em 0 }
+.utterance { display: flex; flex-wrap: wrap; gap: 0 1em; padding: .5em 0; border-top: 1px solid #eee }
+.clip { display: grid; width: 300px; overflow-wrap: anywhere } audio { height: 32px }
+.pair { display: inline-grid; padding: 0 .3em; margin: 1px; border-radius: 3px; line-height: 22px }
+.replace { background: #fe9 } .delete { background: #fcc } .insert { background: #cdf }
+</style>
+"""
+
+
+def render(runs: Sequence[RunView]) -> str:
+    figures = (
+        tag("figure", tag("figcaption", title), image("image/svg+xml", svg, title))
+        for title, svg in charts(runs)
+    )
+    columns = ("Run", "Steps", "Skipped", "Last loss", "Best validation", "Throughput", "Time in steps")
+    sections = [
+        tag("h1", "jaxspeech report"),
+        table(columns, [(_name(runs, index), *_figures(run)) for index, run in enumerate(runs)]),
+        tag("h2", "Curves"),
+        styled("div", "charts", *figures),
+        *_skips(runs),
+        *_worst(runs),
+        *_landscapes(runs),
+        *_lineage(runs),
+    ]
+    return f"{_HEAD}{joined(sections)}</html>\n"
+
+
+def _name(runs: Sequence[RunView], index: int) -> Markup:
+    mark = tag("span", "\N{BLACK SQUARE}\N{NO-BREAK SPACE}", attributes={"style": f"color: {colour(index)}"})
+    return joined([mark, runs[index].name])
+
+
+def _finite(run: RunView, key: str) -> np.ndarray:
+    values = run.series[key].values if key in run.series else np.zeros(0)
+    return values[np.isfinite(values)]
+
+
+def _figures(run: RunView) -> list[object]:
+    """The last loss is the mean of the last twentieth of the steps."""
+    steps, losses, seconds, audio = (
+        _finite(run, key) for key in ("step", "loss", "step_seconds", "audio_seconds")
+    )
+    last = f"{losses[-max(len(losses) // 20, 1) :].mean():.4g}" if len(losses) else ""
+    best = ""
+    for key, form in (("valid_loss", "loss {:.4g}"), ("valid_wer", "WER {:.2f}%")):
+        if len(_finite(run, key)):
+            at, values = run.series[key]
+            best = f"{form.format(np.nanmin(values))} at step {at[np.nanargmin(values)]:.0f}"
+    speed = ""
+    if total := float(seconds.sum()):
+        speed = f"{len(seconds) / total:.3g} steps/s" + f", {audio.sum() / total:.3g} s of audio/s" * bool(
+            len(audio)
+        )
+    return [int(steps.max(initial=0)), len(run.skips), last, best, speed, timedelta(seconds=round(total))]
+
+
+def _skips(runs: Sequence[RunView]) -> Iterator[Markup]:
+    yield tag("h2", "Skipped steps")
+    if not any(run.skips for run in runs):
+        yield tag("p", "None.")
+    for index, run in enumerate(runs):
+        if run.skips:
+            shown = f": the last {_MOST_SKIPS} of {len(run.skips)}" * (len(run.skips) > _MOST_SKIPS)
+            yield tag("h3", _name(runs, index), shown)
+            yield table(
+                ("Step", "Loss scale", "First module whose gradient was not finite"), run.skips[-_MOST_SKIPS:]
+            )
+
+
+def _worst(runs: Sequence[RunView]) -> Iterator[Markup]:
+    if not any(run.worst for run in runs):
+        return
+    kinds = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
+    yield tag("h2", "The worst validation utterances")
+    yield tag("p", *(styled("span", f"pair {kind}", word) for kind, word in kinds.items()))
+    for index, run in enumerate(runs):
+        if run.worst:
+            yield tag("h3", _name(runs, index), f", at step {run.validated_step}")
+            yield from map(utterance, run.worst)
+
+
+def _landscapes(runs: Sequence[RunView]) -> Iterator[Markup]:
+    if any(run.landscape for run in runs):
+        yield tag("h2", "Loss landscape")
+    for index, run in enumerate(runs):
+        if run.landscape:
+            yield tag("h3", _name(runs, index))
+            yield image("image/png", run.landscape, "The loss around the last checkpoint, and the path to it")
+
+
+def _lineage(runs: Sequence[RunView]) -> Iterator[Markup]:
+    """Of each run's latest start. Of the config, only what differs is shown at first."""
+    latest = [
+        run.starts[-1] | {"from_step": ", ".join(str(start.get("from_step", "")) for start in run.starts)}
+        for run in runs
+    ]
+    keys = dict.fromkeys(key for start in latest for key in start)
+    rows = [(key, *("" if start.get(key) is None else str(start[key]) for start in latest)) for key in keys]
+    columns = ["", *(_name(runs, index) for index in range(len(runs)))]
+    config = [row for row in rows if row[0].startswith("config.") and any(row[1:])]
+    yield tag("h2", "Lineage")
+    yield table(columns, [row for row in rows if not row[0].startswith("config.") and any(row[1:])])
+    if differing := [row for row in config if len(set(row[1:]) - {""}) > 1]:
+        yield tag("h3", "Where the configs differ")
+        yield table(columns, differing)
+    yield tag("details", tag("summary", "The whole config"), table(columns, config))

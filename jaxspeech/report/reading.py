@@ -1,0 +1,105 @@
+"""What a run folder has to show. It may be of any kind or version, finished or not."""
+
+import json
+import logging
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import check_version, exists, folder_names, read_bytes, read_json, read_lines
+from jaxspeech.monitor import notes
+from jaxspeech.train.config import Settings
+from jaxspeech.train.config_file import read_config_file
+from jaxspeech.train.folder import FORMAT_VERSION
+
+_log = logging.getLogger(__name__)
+
+
+class Series(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+
+
+class Skip(NamedTuple):
+    step: int
+    loss_scale: object
+    overflow: object
+
+
+@dataclass(frozen=True)
+class RunView:
+    """`starts` is its lineage, `worst` its worst validation utterances at `validated_step`."""
+
+    name: str
+    series: dict[str, Series]
+    skips: list[Skip]
+    starts: list[dict[str, Any]]
+    validated_step: object
+    worst: list[dict[str, Any]]
+    landscape: bytes | None
+
+
+def read_run(path: Path) -> RunView:
+    if "run.json" not in folder_names(path):
+        raise InputError(f"{path}: is not a run folder; it has no run.json")
+    check_version(path / "run.json", read_json(path / "run.json"), FORMAT_VERSION)
+    series, skips = _read_metrics(path / "metrics.jsonl")
+    validation, picture = (
+        notes.read_note(path / notes.VALIDATION),
+        (path / notes.LANDSCAPE).with_suffix(".png"),
+    )
+    starts = _objects(notes.read_note(path / notes.LINEAGE).get("starts", []), path / notes.LINEAGE)
+    worst = _objects(validation.get("worst", []), path / notes.VALIDATION, "audio", "reference", "hypothesis")
+    landscape = read_bytes(picture) if exists(picture) else None
+    return RunView(
+        str(path), series, skips, starts or [_config(path)], validation.get("step"), worst, landscape
+    )
+
+
+def _config(path: Path) -> dict[str, Any]:
+    """All the lineage that a run of an older release has."""
+    written = read_config_file(path / "config.yaml", Settings)
+    return {f"config.{key}": value for key, value in written.values.items()}
+
+
+def _objects(rows: object, path: Path, *texts: str) -> list[dict[str, Any]]:
+    if isinstance(rows, list) and all(
+        isinstance(row, dict) and all(isinstance(row.get(key), str) for key in texts) for row in rows
+    ):
+        return rows
+    raise InputError(f"{path}: damaged; remove it to make the report without it")
+
+
+def _read_metrics(path: Path) -> tuple[dict[str, Series], list[Skip]]:
+    columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    skips, bad = [], []
+    for line, text in enumerate(read_lines(path) if exists(path) else (), start=1):
+        try:
+            record = json.loads(text)
+            step = int(record["step"])
+            numbers = {
+                key: math.nan if value is None else float(value)
+                for key, value in record.items()
+                if isinstance(value, int | float | None)
+            }
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+            bad += [line] * bool(text.strip())
+            continue
+        if seconds := numbers.get("step_seconds"):
+            numbers |= {"steps_a_second": 1 / seconds}
+            numbers |= (
+                {"audio_speed": numbers["audio_seconds"] / seconds} if "audio_seconds" in numbers else {}
+            )
+        for key, value in numbers.items():
+            columns[key].extend((step, value))
+        if record.get("skipped"):
+            skips.append(Skip(step, record.get("loss_scale"), record.get("overflow", "")))
+    if bad:
+        _log.warning("%s:%d: not the record of a step; %d such line(s) are left out", path, bad[0], len(bad))
+    return {key: Series(*np.array(pairs).reshape(-1, 2).T) for key, pairs in columns.items()}, skips

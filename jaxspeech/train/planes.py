@@ -1,0 +1,74 @@
+"""A plane through the last of some checkpoints, and where the others lie on it."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+
+Weights: TypeAlias = Mapping[str, np.ndarray]
+
+
+class Plane(NamedTuple):
+    """`path` has each checkpoint's two coordinates, and `shares` how much of it each direction explains."""
+
+    directions: tuple[Weights, Weights]
+    path: np.ndarray
+    shares: list[float]
+
+
+def principal_plane(offsets: Sequence[Weights]) -> Plane:
+    """Of all planes through the centre, the nearest to these offsets from it. Directions have unit length."""
+    values, vectors = np.linalg.eigh(_products(offsets, offsets))
+    values, vectors = values[::-1][:2], vectors[:, ::-1][:, :2]
+    if not values[1] > 1e-12 * values[0]:
+        raise InputError("these checkpoints lie on one line, or are the same; use random directions")
+    mixtures = vectors * np.where(vectors[0] > 0, -1, 1) / np.sqrt(values)  # the run goes left to right
+
+    def mixed(shares: np.ndarray) -> Weights:
+        weights = shares.astype(np.float32)
+        return {name: np.tensordot(weights, [each[name] for each in offsets], 1) for name in offsets[0]}
+
+    first, second = map(mixed, mixtures.T)
+    return _with_path((first, second), offsets)
+
+
+def random_plane(
+    centre: Weights, offsets: Sequence[Weights], is_stacked: Callable[[str], bool], seed: int
+) -> Plane:
+    """Filter-normalised (Li et al., 2018): each output's weights move by their own length; vectors stay."""
+
+    def direction(index: int, name: str, value: np.ndarray) -> np.ndarray:
+        axes = tuple(range(int(is_stacked(name)), value.ndim - 1))
+        if not axes:
+            return np.zeros_like(value)
+        noise = np.random.default_rng([seed, index, zlib.crc32(name.encode())]).standard_normal(
+            value.shape, np.float32
+        )
+        wanted, found = (np.square(each).sum(axes, keepdims=True) for each in (value, noise))
+        return np.asarray(noise * np.sqrt(wanted / found))
+
+    first, second = (
+        {name: direction(index, name, value) for name, value in centre.items()} for index in range(2)
+    )
+    return _with_path((first, second), offsets)
+
+
+def _with_path(directions: tuple[Weights, Weights], offsets: Sequence[Weights]) -> Plane:
+    among = _products(directions, directions)
+    path = np.linalg.lstsq(among, _products(directions, offsets))[0].T
+    total = sum(_products([offset], [offset]).item() for offset in offsets)
+    return Plane(directions, path, (np.square(path).sum(axis=0) * among.diagonal() / (total or 1)).tolist())
+
+
+def _products(left: Sequence[Weights], right: Sequence[Weights]) -> np.ndarray:
+    """The dot product of each with each, in float64."""
+    products = np.zeros((len(left), len(right)))
+    for name in left[0]:
+        rows, columns = (
+            np.array([each[name].ravel() for each in side], np.float64) for side in (left, right)
+        )
+        products += rows @ columns.T
+    return products

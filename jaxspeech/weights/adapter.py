@@ -1,0 +1,96 @@
+"""An adapter's file: what LoRA trained, and which base it belongs on."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import check_version
+from jaxspeech.core.settings import dump_settings, parse_settings
+from jaxspeech.nn.lora import Lora
+from jaxspeech.weights.tensors import read_metadata, read_tensors, write_tensors
+
+ADAPTER_FILE = "adapter.safetensors"
+FORMAT_VERSION = 1
+_KEY, _FILES = "jaxspeech_adapter", "files/"
+_FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """`held` names the parameters that it brings. `fingerprint` is of all the others, its base's."""
+
+    lora: Lora
+    base: str
+    fingerprint: str
+    held: frozenset[str]
+
+    def write(self, path: Path, parameters: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+        """`files` are the small ones of a model folder, so that this one file is enough."""
+        tensors = {name: np.asarray(parameters[name], np.float32) for name in self.held}
+        tensors |= {_FILES + name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+        description = {
+            "format_version": FORMAT_VERSION,
+            "base": self.base,
+            "fingerprint": self.fingerprint,
+            "lora": dump_settings(self.lora),
+        }
+        write_tensors(path, tensors, {_KEY: json.dumps(description)})
+
+
+class StoredAdapter(NamedTuple):
+    path: Path
+    adapter: Adapter
+    parameters: dict[str, Any]
+    files: dict[str, bytes]
+
+    def on(self, base: str, weights: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        """All the parameters of these names. Any base but the adapter's own is refused."""
+        used = {name: weights[name] for name in set(names) - self.adapter.held if name in weights}
+        if fingerprint(used) != self.adapter.fingerprint:
+            differs = "has changed since" if base == self.adapter.base else f"had other weights than {base}"
+            raise InputError(f"{self.path}: was trained on {self.adapter.base}, which {differs}")
+        return used | self.parameters
+
+
+def fingerprint(parameters: Mapping[str, Any]) -> str:
+    """SHA-256 of the names, shapes and float32 values, so the same in whatever format they were stored."""
+    digest = hashlib.sha256()
+    for name in sorted(parameters):
+        values = np.ascontiguousarray(parameters[name], "<f4")
+        digest.update(f"{name}\0{values.shape}\0".encode())
+        digest.update(values.data)
+    return digest.hexdigest()
+
+
+def read_adapter(path: Path) -> StoredAdapter:
+    tensors = read_tensors(path)
+    if (text := read_metadata(path).get(_KEY)) is None:
+        raise InputError(
+            f"{path}: is not a jaxspeech adapter; for other models, give the folder that holds it"
+        )
+    files = {name.removeprefix(_FILES): tensors.pop(name).tobytes() for name in _file_names(tensors)}
+    try:
+        description = dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: damaged: {first_line(error)}") from error
+    check_version(path, description, FORMAT_VERSION)
+    try:
+        lora = parse_settings(Lora, description["lora"], "lora.")
+        adapter = Adapter(lora, str(description["base"]), str(description["fingerprint"]), frozenset(tensors))
+    except (InputError, KeyError, AttributeError) as error:
+        raise InputError(f"{path}: damaged: {first_line(error)}") from error
+    if not lora.rank or not all(map(_FILE_NAME.fullmatch, files)):
+        raise InputError(f"{path}: damaged: it has no rank, or a file with a name that none can have")
+    parameters = {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}
+    return StoredAdapter(path, adapter, parameters, files)
+
+
+def _file_names(tensors: Iterable[str]) -> list[str]:
+    return [name for name in tensors if name.startswith(_FILES)]
