@@ -20,6 +20,7 @@ from jaxspeech.cli.huge_pages import with_huge_pages
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
+_TASKS = ("forward", "train", "lora")
 # Idle thread pools spin for a moment before they sleep.
 _REST_SECONDS = 0.3
 
@@ -28,7 +29,7 @@ class Worker:
     def __init__(self, python: str, name: str, work: Workload) -> None:
         self.name = name
         command = [python, "-m", "benchmarks.worker", name, json.dumps(asdict(work))]
-        as_the_command = (name, work.task) == ("jaxspeech", "train")
+        as_the_command = name == "jaxspeech" and work.task != "forward"
         environment = with_huge_pages(os.environ) if as_the_command else None
         self._process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -81,7 +82,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
     The reference is the peer in float32: in bfloat16 its own gradient norm is 18% from that.
     """
     short = replace(work, rows=1, seconds=1.0, dropout=0.0)
-    if work.model == "tdnn_lstm":  # unpruned, k2 needs about a second and 0.5 GB a row
+    if work.model == "tdnn_lstm":
         short = replace(work, rows=min(work.rows, 2), dropout=0.0)
     sides = (
         Worker(sys.executable, "jaxspeech", short),
@@ -92,7 +93,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
     found, expected = (side.run() for side in sides)
     for side in sides:
         side.stop()
-    scale = abs(expected) if work.task == "train" else abs(expected).max()
+    scale = abs(expected) if work.task != "forward" else abs(expected).max()
     if (work.model, work.task) == ("tdnn_lstm", "forward"):  # the loss, then its gradient
         scale = np.append(expected[0], np.full(len(expected) - 1, abs(expected[1:]).max()))
     if not (difference := float((abs(found - expected) / scale).max())) <= _TOLERANCES[work.precision]:
@@ -142,7 +143,7 @@ def _row(result: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=PEERS)
-    parser.add_argument("--tasks", nargs="+", choices=("forward", "train"), default=["forward", "train"])
+    parser.add_argument("--tasks", nargs="+", choices=_TASKS, default=_TASKS)
     parser.add_argument("--precisions", nargs="+", choices=("f32", "bf16"), default=["f32", "bf16"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--seconds", type=float)
@@ -161,6 +162,8 @@ def main() -> None:
         if "paraformer" in options.models:
             subprocess.run([options.peer_python, "-m", "benchmarks.with_funasr", folder], check=True)
         for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
+            if task == "lora" and model != "wav2vec2":  # the other peers have none
+                continue
             size = (options.rows or SIZES[model][0], options.seconds or SIZES[model][1])
             work = Workload(model, MODEL if model == "wav2vec2" else folder, task, precision, *size)
             peer_python = options.peer_python

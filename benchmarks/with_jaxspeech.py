@@ -10,9 +10,10 @@ import numpy as np
 
 import jaxspeech
 from benchmarks import mmi
-from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
-from jaxspeech.core.parameters import Parameters
+from benchmarks.workload import CLIP_NORM, LEARNING_RATE, LORA_RANK, Side, Workload
+from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision
+from jaxspeech.nn.lora import DOWN, Lora, adapted, is_low_rank
 from jaxspeech.ops.product import linear
 from jaxspeech.recipe.config import Config
 from jaxspeech.train.config import LoopConfig, OptimizerConfig
@@ -43,13 +44,16 @@ def prepare(work: Workload) -> Side:
     config = Config(
         optimizer=optimizer, train=LoopConfig(freeze=("feature_encoder",) * (work.model == "wav2vec2"))
     )
-    trainer = Trainer(
-        bundle.structure(precision),
-        bundle.parameters,
-        config,
-        1,
-        jax.local_devices()[:1],
-    )
+    structure, parameters = bundle.structure(precision), bundle.parameters
+    if work.task == "lora":
+        structure = Structure(
+            adapted(structure.model, Lora(LORA_RANK, targets=("blocks",), full=("head",))), precision
+        )
+        for name, value in structure.initialize(0, filter(is_low_rank, structure.shapes)).items():
+            parameters[name] = (
+                np.broadcast_to(work.lora_down(value.shape[1]), value.shape) if name.endswith(DOWN) else value
+            )
+    trainer = Trainer(structure, parameters, config, 1, jax.local_devices()[:1])
     labels = mmi.labels(work) if work.model == "tdnn_lstm" else list(work.labels())
     batch = jaxspeech.Batch(audio, jaxspeech.Padded.from_rows(labels), jnp.arange(work.rows))
 

@@ -1,10 +1,11 @@
 """The peer, at its best ordinary settings: SDPA, inference mode and the fused AdamW."""
 
 import numpy as np
+import peft
 import torch
 import transformers
 
-from benchmarks.workload import CLIP_NORM, LEARNING_RATE, Side, Workload
+from benchmarks.workload import CLIP_NORM, LEARNING_RATE, LORA_RANK, Side, Workload
 
 
 def prepare(work: Workload) -> Side:
@@ -36,6 +37,8 @@ def prepare(work: Workload) -> Side:
         model.to(torch.bfloat16 if half else torch.float32).eval()
         return Side(*described, forward)
     model.train().freeze_feature_encoder()
+    if work.task == "lora":
+        model, described = _with_lora(model, work), (f"{version}, peft {peft.__version__}", *described[1:])
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, LEARNING_RATE, betas=(0.9, 0.98), fused=True)
 
@@ -49,3 +52,15 @@ def prepare(work: Workload) -> Side:
         return np.array([loss.item(), norm.item()])
 
     return Side(*described, step)
+
+
+def _with_lora(model: torch.nn.Module, work: Workload) -> torch.nn.Module:
+    targets = ["q_proj", "k_proj", "v_proj", "out_proj", "intermediate_dense", "output_dense"]
+    config = peft.LoraConfig(
+        r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=targets, modules_to_save=["lm_head"]
+    )
+    adapted = peft.get_peft_model(model, config)
+    for name, parameter in adapted.named_parameters():
+        if "lora_A" in name:
+            parameter.data.copy_(torch.tensor(work.lora_down(parameter.shape[1]).T))
+    return adapted

@@ -9,6 +9,7 @@ MODEL = "facebook/wav2vec2-base-960h"
 SAMPLE_RATE = 16000
 LEARNING_RATE = 1e-5
 CLIP_NORM = 1.0
+LORA_RANK = 8
 PEERS = {"wav2vec2": "transformers", "paraformer": "funasr", "tdnn_lstm": "k2"}
 SIZES = {"wav2vec2": (4, 5.0), "paraformer": (16, 6.0), "tdnn_lstm": (16, 9.02)}
 PARAFORMER_TOKENS = 4234
@@ -20,7 +21,7 @@ _LABELS_A_SECOND = {"wav2vec2": 8, "paraformer": 10 / 3}
 
 @dataclass(frozen=True)
 class Workload:
-    """`task` is `forward` or `train`. Training has dropout at every site, no masking and no LayerDrop.
+    """`task` is `forward`, `train` or `lora`. Training has dropout at every site, no masking and no LayerDrop.
 
     `source` is the Hub id or folder that both sides load. For `tdnn_lstm`, `forward` is the LF-MMI loss of
     given scores, with its gradient. With no dropout, the run is the check that the two sides agree.
@@ -45,6 +46,10 @@ class Workload:
     def labels(self) -> np.ndarray:
         shape = (self.rows, round(self.seconds * _LABELS_A_SECOND[self.model]))
         return np.random.default_rng(1).integers(4, 32, shape, np.int32)
+
+    def lora_down(self, inputs: int) -> np.ndarray:
+        """The first factor of each adapter with this many inputs. Random ones would differ between sides."""
+        return np.random.default_rng(4).standard_normal((inputs, LORA_RANK), np.float32) / (3 * inputs) ** 0.5
 
     @property
     def frames(self) -> int:
@@ -86,13 +91,16 @@ class Workload:
         return 2.0 * self.rows * (3 * encoder + 4 * decoder if self.task == "train" else encoder + decoder)
 
     def _wav2vec2_flops(self) -> float:
-        """The frozen feature encoder has no backward pass."""
+        """The frozen feature encoder has no backward pass, and under LoRA a kernel has no gradient."""
         frames, channels, features = int(self.seconds * SAMPLE_RATE), 1, 0
         for taps, stride in zip((10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2), strict=True):
             frames = (frames - taps) // stride + 1
             features, channels = features + frames * taps * channels * 512, 512
         block = 4 * 768 * 768 + 2 * 768 * 3072 + 2 * frames * 768
         encoder = frames * (512 * 768 + 128 * 48 * 768 + 12 * block + 768 * 32)
+        if self.task == "lora":
+            adapters = 3 * LORA_RANK * (4 * 2 * 768 + 2 * (768 + 3072))
+            encoder += frames * 12 * (block + 2 * frames * 768 + adapters)
         return 2.0 * self.rows * (features + encoder * (3 if self.task == "train" else 1))
 
 

@@ -60,18 +60,21 @@ def _guess(shape: tuple[int, ...]) -> str:
 def _as_bytes(values: np.ndarray) -> np.ndarray:
     numbers = values.astype(np.float64)
     finite = np.isfinite(numbers)
-    low, high = (0, 255) if values.dtype == np.uint8 else _range(np.where(finite, numbers, 0.0))
+    low, high = (0, 255) if values.dtype == np.uint8 else _range(numbers, finite)
     levels = np.rint(
         np.clip((np.where(finite, numbers, 0) - low) / np.maximum(high - low, 1e-30), 0, 1) * 255
     )
     return np.where(finite.all(axis=-1, keepdims=True), levels, _NOT_FINITE).astype(np.uint8)
 
 
-def _range(numbers: np.ndarray) -> tuple[Any, Any]:
+def _range(numbers: np.ndarray, finite: np.ndarray) -> tuple[Any, Any]:
     """Grey images are each stretched to their own. Colours keep a usual range, if they lie in one."""
-    if numbers.shape[-1] == 1:
-        return numbers.min(axis=(1, 2), keepdims=True), numbers.max(axis=(1, 2), keepdims=True)
-    least, most = numbers.min(), numbers.max()
+    grey, known = numbers.shape[-1] == 1, np.ma.array(numbers, mask=~finite)
+    least, most = (
+        np.ma.filled(end(axis=(1, 2) if grey else None, keepdims=True), 0) for end in (known.min, known.max)
+    )
+    if grey:
+        return least, most
     for low, high in _RANGES:
         if low - _SLACK <= least and most <= high + _SLACK:
             return low, high

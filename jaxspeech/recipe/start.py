@@ -139,19 +139,19 @@ def first_parameters(
         _drop(start.pretrained.parameters, lambda name: _part(name) in parts or is_low_rank(name))
         start.pretrained.parameters.update(estimated)
         added = _change_parts(structure, start.family, start.pretrained.parameters)
-        return inherited_parameters(structure, start.pretrained, tokenizer, config, added)
+        return _inherited_parameters(structure, start.pretrained, tokenizer, config, added)
     parameters = structure.initialize(config.seed) | estimated
     if not hosts.is_main():  # it shares what it measures
         return parameters
     return parameters | structure.model.measure(_sample(train, structure.model.sample_rate))
 
 
-def inherited_parameters(
+def _inherited_parameters(
     structure: Structure[Model],
     pretrained: Imported,
     tokenizer: Tokenizer,
     config: Config,
-    added: Sequence[str] = (),
+    added: Sequence[str],
 ) -> Parameters:
     parameters = pretrained.parameters
     if absent := [*pretrained.absent, *added]:

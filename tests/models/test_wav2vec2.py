@@ -12,7 +12,7 @@ from jaxspeech.data.audio import read_audio
 from jaxspeech.data.manifest import read_manifest
 from jaxspeech.models.wav2vec2.weights import import_transformers
 from jaxspeech.recipe.config import Config, TokenizerConfig
-from jaxspeech.recipe.start import choose_tokenizer, find_start, inherited_parameters
+from jaxspeech.recipe.start import choose_tokenizer, find_start, first_parameters
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 from jaxspeech.zoo import Bundle, open_model
 
@@ -138,7 +138,7 @@ def start_from(folder, texts, kind):
     start = find_start(config)
     tokenizer = choose_tokenizer(TokenizerConfig(kind), start, texts)
     structure = Bundle(start.family, start.model_config, tokenizer, {}).structure()
-    return tokenizer, inherited_parameters(structure, start.pretrained, tokenizer, config)
+    return tokenizer, first_parameters(structure, start, tokenizer, [], config)
 
 
 def test_a_new_vocabulary_keeps_the_rows_of_known_tokens_and_of_the_blank(tmp_path, caplog):
