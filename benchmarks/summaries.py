@@ -1,4 +1,4 @@
-"""What summaries cost: trains one config with none and with a preset, in turns, and compares the wall time."""
+"""What summaries cost: trains one config with none and with a preset, in turns, and compares the times."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from jaxspeech.train.loop import train
 
 
 def measure(arguments: list[str], preset: str, steps: int) -> dict[str, float]:
-    """From the first step's start to the last one's, so without the last validation, and less compiling it."""
+    """Wall time runs from the first step's start to the last one's, less the compiling of the step."""
     with tempfile.TemporaryDirectory() as folder:
         rare = [f"train.{key}={steps}" for key in ("steps", "validate_every", "save_every")]
         config = read_config(

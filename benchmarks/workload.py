@@ -21,7 +21,7 @@ _LABELS_A_SECOND = {"wav2vec2": 8, "paraformer": 10 / 3}
 
 @dataclass(frozen=True)
 class Workload:
-    """`task` is `forward`, `train` or `lora`. Training has dropout at every site, no masking and no LayerDrop.
+    """`task` is `forward`, `train` or `lora`. Training has dropout at every site, no masking or LayerDrop.
 
     `source` is the Hub id or folder that both sides load. For `tdnn_lstm`, `forward` is the LF-MMI loss of
     given scores, with its gradient. With no dropout, the run is the check that the two sides agree.

@@ -122,7 +122,9 @@ def _read_base(adapter: Path, name: str) -> tuple[Family, Imported]:
             raise InputError(f"{name} is an adapter too, which jaxspeech merge makes a model")
         return _read_whole(name, path)
     except InputError as error:
-        raise type(error)(f"{adapter}: needs its base: {error}; if that has moved, give --base") from error
+        raise type(error)(
+            f"{adapter}: needs its base: {error}; if that has moved, give --base, or base= in a config"
+        ) from error
 
 
 def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Imported]:

@@ -1,10 +1,14 @@
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import numpy as np
 import pytest
 
+import jaxspeech
 from jaxspeech.core.settings import dump_settings
 from jaxspeech.recipe.config import Config
 from jaxspeech.testing import ContractError
@@ -42,3 +46,18 @@ def test_the_lf_mmi_example_counts_the_paths_that_it_says():
     exec(example, names := {})
     np.testing.assert_allclose(names["paths"], [70 + 35], rtol=1e-5)
     assert names["gradient"].any()
+
+
+def test_the_own_model_example_learns_and_the_callback_example_logs_it(tmp_path, monkeypatch):
+    service = Mock()
+    monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(init=lambda project: service, Image=np.shape))
+    monkeypatch.chdir(tmp_path)
+    for page in ("own_models.md", "monitoring.md"):
+        (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+        exec(example, names := {})
+        if "model" in names:
+            assert np.square(names["model"](names["points"]) - names["points"][:, 0]).mean() < 0.1
+    callback = names["WeightsAndBiases"]()
+    callback(3, {"loss": 0.5, "inputs": jaxspeech.Images(np.zeros((1, 4, 5, 3), np.uint8))})
+    logged = [call.args[0] for call in service.log.call_args_list]
+    assert logged == [{"step": 3, "loss": 0.5}, {"step": 3, "inputs": [(4, 5, 3)]}]

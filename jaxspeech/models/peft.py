@@ -60,7 +60,8 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
             f"{path}: holds {next(iter(tensors), 'no adapter')}, which no linear layer or norm takes"
         )
     tokenizer = tokenizer_from_transformers(folder) or base.tokenizer
-    used = {key: value for key, value in base.parameters.items() if key not in full}
+    kept = {key: value for key, value in base.parameters.items() if not key.startswith("pretraining.")}
+    used = {key: value for key, value in kept.items() if key not in full}
     absent = tuple(key for key in base.absent if key not in full)
     lora = replace(lora, full=(*sorted(full), *absent))
     adapter = Adapter(lora, name, fingerprint(used), frozenset({*low_rank, *full, *absent}))
@@ -146,8 +147,10 @@ def _take_low_rank(
         for layer, module in enumerate(map(theirs.format, range(len(down)))):
             if (first := tensors.pop(module + _ENDINGS[DOWN], None)) is not None:
                 share = _scale(settings, module, len(first)) / lora.scale
-                down[layer, :, : len(first)] = first.reshape(-1, inputs).T
-                up[layer, : len(first)] = share * tensors.pop(module + _ENDINGS[UP]).reshape(outputs, -1).T
+                second = tensors.pop(module + _ENDINGS[UP])
+                if (first.shape, second.shape) != ((len(first), inputs), (outputs, len(first))):
+                    raise ValueError(f"{module} has {inputs} inputs and {outputs} outputs there")
+                down[layer, :, : len(first)], up[layer, : len(first)] = first.T, share * second.T
                 found |= {ours + DOWN: down if layers else down[0], ours + UP: up if layers else up[0]}
     return found, replace(lora, targets=tuple(key.removesuffix(UP) for key in found if key.endswith(UP)))
 

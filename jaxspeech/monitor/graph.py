@@ -70,6 +70,7 @@ def _follow(jaxpr: Any, origins: Sequence[_Origin], feeders: dict[str, set[str]]
 def _joined(operands: Sequence[_Origin], feeders: dict[str, set[str]]) -> _Origin:
     """Where weights meet data, their module has run."""
     sources = frozenset().union(*(each.modules for each in operands if each.data))
+    sources = sources - {"batch"} or sources  # its masks and keys reach everywhere
     weights = frozenset().union(*(each.modules for each in operands if not each.data))
     for module in sorted(weights) if sources else ():
         feeders.setdefault(module, set()).update(sources)

@@ -24,7 +24,7 @@ Callback: TypeAlias = Callable[[int, Mapping[str, Shown]], object]
 
 # Jobs may hold whole batches; what is made of them is small.
 _MOST_JOBS, _MOST_DELIVERIES = 64, 4096
-_CLOSING_SECONDS = 60
+_CLOSING_SECONDS, _LAST_CHANCE_SECONDS = 60, 1
 
 
 class Faults:
@@ -62,7 +62,7 @@ class _Worker:
 
     def finish(self, deadline: float) -> None:
         self._jobs.put(None)
-        self._thread.join(max(deadline - time.monotonic(), 0))
+        self._thread.join(max(deadline - time.monotonic(), _LAST_CHANCE_SECONDS))
         if self._thread.is_alive():
             self._faults.add(f"{self._name} did not finish", f"up to {self._jobs.qsize()} summaries are lost")
 
@@ -79,6 +79,7 @@ class Writer:
         self.faults, self._image_layout = Faults(), image_layout
         self._maker = _Worker("the making of summaries", _MOST_JOBS, self.faults)
         names = [f"callback {getattr(each, '__name__', type(each).__name__)}" for each in callbacks]
+        names = [name + f" {index}" * (names.count(name) > 1) for index, name in enumerate(names)]
         self._outlets = [
             (name, callback, _Worker(name, _MOST_DELIVERIES, self.faults))
             for name, callback in zip(names, callbacks, strict=True)
@@ -97,8 +98,9 @@ class Writer:
         for name, callback, worker in self._outlets:
             if close := getattr(callback, "close", None):
                 worker.submit(name, close, always=True)
+        deadline = time.monotonic() + _CLOSING_SECONDS
         for _, _, worker in self._outlets:
-            worker.finish(time.monotonic() + _CLOSING_SECONDS)
+            worker.finish(deadline)
 
     def _ready(self, kind: str, values: Mapping[str, Shown]) -> dict[str, Shown]:
         """One that cannot be shown does not take the others with it."""

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from numbers import Number
 from typing import Any
 
 import jax
@@ -35,9 +36,10 @@ class Examples:
         return len(self._source)
 
     def fingerprint(self) -> str:
-        """Of the count and of evenly spaced examples: reading all could take as long as an epoch."""
+        """Of all that are in memory. Reading all others could take an epoch, so a sample stands for them."""
         digest = hashlib.sha256(f"{len(self)} {self.form}".encode())
-        for number in spaced(len(self), _FINGERPRINTED):
+        in_memory = isinstance(self._source, list | tuple | np.ndarray)
+        for number in spaced(len(self), len(self) if in_memory else _FINGERPRINTED):
             for leaf in jax.tree.leaves(self._example(number)):
                 digest.update(leaf.tobytes())
         return digest.hexdigest()
@@ -70,16 +72,25 @@ class Examples:
 
     def _read(self, number: int) -> Any:
         def array(leaf: Any) -> np.ndarray:
-            if (values := np.asarray(leaf)).dtype.kind in "OSU":
-                raise InputError(
-                    f"{self._name}[{number}] holds a {type(leaf).__name__} that is not all numbers"
-                )
+            try:
+                values = np.asarray(leaf)
+            except ValueError as error:
+                raise InputError(f"{self._name}[{number}] holds lists of uneven lengths") from error
+            if values.dtype.kind in "OSU":
+                raise InputError(f"{self._name}[{number}] holds a {type(leaf).__name__}, not numbers")
             narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
             if values.dtype.kind in "iu" and (narrow != values).any():
                 raise InputError(f"{self._name}[{number}] holds an integer too large for {narrow.dtype}")
             return narrow
 
-        return jax.tree.map(array, self._source[number])
+        return jax.tree.map(array, self._source[number], is_leaf=_is_list_of_numbers)
+
+
+def _is_list_of_numbers(node: object) -> bool:
+    """As JSON gives an array. Taken as a tree, it would be stacked with its rows last."""
+    return isinstance(node, list) and all(
+        isinstance(item, Number) or _is_list_of_numbers(item) for item in node
+    )
 
 
 def _form(example: Any) -> str:

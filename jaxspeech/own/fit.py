@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
-from flax import nnx
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
@@ -20,6 +19,7 @@ from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.core.trainable import Rows, Trainable
 from jaxspeech.monitor.writer import Callback
 from jaxspeech.nn.lora import adapted, is_low_rank, merged
+from jaxspeech.own.checks import check_loss, check_variables
 from jaxspeech.own.data import Examples
 from jaxspeech.own.run import OwnConfig, OwnRun
 from jaxspeech.own.store import read_weights
@@ -44,6 +44,7 @@ class Fitted(Generic[_Model]):
         self._structure, self._examples = run.structure, run.train
         self._parameters, self._trained = run.trainer.parameters, set(run.trainer.state.trained)
         self.model: _Model = run.structure.bind(self._parameters)
+        self._whole = run.trainer.placement.on_own_devices
         self.folder = run.folder.path
 
     def landscape(
@@ -72,7 +73,10 @@ class Fitted(Generic[_Model]):
             return [examples.load(numbers, rows) for numbers in examples.in_order(samples)]
 
         folder = RunFolder(self.folder, OWN)
-        return write_landscape(folder, self._structure, self._parameters, self._trained, batches, options)
+        whole = {
+            name: self._whole(value).addressable_data(0) for name, value in sorted(self._parameters.items())
+        }
+        return write_landscape(folder, self._structure, whole, self._trained, batches, options)
 
 
 def fit(
@@ -84,13 +88,18 @@ def fit(
     callbacks: Sequence[Callback] = (),
 ) -> Fitted[_Model]:
     """Trains a copy of `model`, or resumes the run in `output`. `settings` are keys, dotted or nested."""
-    if not isinstance(model, Trainable):
-        raise InputError(f"fit takes a jaxspeech.Trainable, which {type(model).__name__} is not")
+    check_variables(model)
+    if callable(callbacks) or not all(map(callable, callbacks)):
+        raise InputError("callbacks must be a list of functions")
     values = flattened(settings or {})
     paths = {key: os.fspath(value) for key, value in values.items() if isinstance(value, os.PathLike)}
     config = parse_settings(OwnConfig, nested(values | paths))
     with holding(user_path(config.output), OWN) as check_hold:
         run = _prepare(model, data, valid, config, check_hold)
+        if run.steps in run.folder.saved_steps:  # a change to the model's code cannot be seen
+            _log.warning(
+                "%s: has finished, so nothing is trained; for a new run, change output", config.output
+            )
         outcome = train(run, callbacks)
     if outcome.signal:  # the run has saved, so now it does what it would have done
         signal.raise_signal(outcome.signal)
@@ -115,7 +124,10 @@ def _prepare(
         examples = Examples(data, "data", config.data.batch_rows)
         held_out = None if valid is None else Examples(valid, "valid", config.data.batch_rows)
         digests = {"train": examples.fingerprint()} | ({"valid": held_out.fingerprint()} if held_out else {})
-        keys, shapes = flattened(dump_settings(config)), _shapes(model)
+        keys, plain = flattened(dump_settings(config)), Structure(model)
+        shapes = {name: list(shape) for name, shape in plain.shapes.items()}
+        for some in filter(None, (examples, held_out)):
+            check_loss(plain, some.load([0], [0]), validating=some is held_out)
         if saved:
             folder.check_same_settings(flattened(dump_settings(saved)), keys)
             if folder.record.get("data") != digests["train"]:
@@ -146,22 +158,12 @@ def _prepare(
     )
 
 
-def _shapes(model: Trainable) -> dict[str, list[int]]:
-    for path, variable in nnx.to_flat_state(nnx.state(model)):
-        if not isinstance(variable, nnx.Variable) or variable.get_value().dtype != "float32":
-            raise InputError(
-                f"{'.'.join(map(str, path))} is not a float32 variable; a model keeps no other state, "
-                "so take randomness from `keys`"
-            )
-    return {name: list(shape) for name, shape in Structure(model).shapes.items()}
-
-
 def _first_parameters(
     model: Trainable, config: OwnConfig, resuming: bool
 ) -> tuple[dict[str, Any], Adapter | None]:
     plain, read, earlier = Structure(model), dict[str, Any](), None
     if config.init is not None and (config.lora.rank or not resuming):
-        read, earlier = read_weights(config.init, plain.shapes)
+        read, earlier = read_weights(config.init, plain.shapes, config.base)
         if earlier and not config.lora.rank:
             read, earlier = merged(read, earlier.lora), None
         if new := sorted(plain.shapes.keys() - read.keys()):

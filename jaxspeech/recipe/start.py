@@ -90,7 +90,7 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
 
 
 def _read_init(name: str, config: Config) -> tuple[Family, Imported]:
-    family, read = read_model(name)
+    family, read = read_model(name, config.base)
     if read.adapter and not config.lora.rank:
         _log.info("%s is an adapter: training starts from its base with it merged in", name)
         read = replace(read, parameters=merged(read.parameters, read.adapter.lora), adapter=None)

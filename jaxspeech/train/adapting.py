@@ -1,5 +1,6 @@
 """The start of a LoRA run: which weights are the base's, and which the adapter brings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -34,7 +35,7 @@ def start_adapter(
     shapes = {name: shape for name, shape in structure.shapes.items() if is_low_rank(name)}
     before = {name: value for name, value in read.items() if is_low_rank(name)}
     fits = all(shapes.get(name) == value.shape for name, value in before.items())
-    if earlier and not (fits and earlier.lora.scale == lora.scale):
+    if earlier and not (fits and math.isclose(earlier.lora.scale, lora.scale, rel_tol=1e-5)):
         raise InputError(
             f"init={config.init} is an adapter of rank {earlier.lora.rank} and alpha "
             f"{earlier.lora.scale * earlier.lora.rank:g} on {', '.join(earlier.lora.targets)}; "

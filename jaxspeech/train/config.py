@@ -71,6 +71,7 @@ class Settings:
 
     output: str = "runs/run"
     init: str | None = None
+    base: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     precision: str = "auto"
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)

@@ -28,6 +28,7 @@ _MAKERS = {SPEECH: "jaxspeech train", OWN: "jaxspeech.fit"}
 # These change no update. The training data and the lexicon are compared by content instead of by path.
 _FREE_KEYS = {
     "output",
+    "base",
     "data.train",
     "data.valid",
     "data.lexicon",
@@ -49,7 +50,16 @@ _LENGTH_KEYS = {"train.steps", "train.epochs"}
 _ELSEWHERE = "choose another output=FOLDER"
 _OURS = ("config.yaml", "metrics.jsonl", "scores.json", "checkpoints", "model", "tokenizer")
 # Each host may keep its own copy of the files, wherever it likes.
-_OWN_KEYS = ("output", "init", "data.train", "data.valid", "data.lexicon", "data.workers", "train.memory_gb")
+_OWN_KEYS = (
+    "output",
+    "init",
+    "base",
+    "data.train",
+    "data.valid",
+    "data.lexicon",
+    "data.workers",
+    "train.memory_gb",
+)
 
 _Settings = TypeVar("_Settings", bound=Settings)
 

@@ -139,7 +139,9 @@ class _Loop:
         if self._validation_due:
             try:
                 record |= self._validation.record(self._step)
-            except InputError as error:  # the step is saved first, and the resume makes it up
+            except Exception as error:  # the step is saved first, and the resume makes it up
+                if jax.process_count() > 1 and not isinstance(error, InputError):
+                    raise  # the other hosts may know nothing of it
                 unvalidated = error
             self._signalled()
         self._watch.recorded(record)

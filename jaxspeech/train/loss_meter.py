@@ -33,7 +33,7 @@ class LossMeter:
         def terms(parameters: Parameters, micro_batches: Any, whole: Any) -> Any:
             def of(batch: Any) -> Any:
                 losses = structure.bind(parameters).loss_in_step(batch, None, jnp.int32(0), whole)
-                return {f"loss_{name}": term for name, term in losses.terms.items()} | losses.diagnostics
+                return losses.terms, losses.diagnostics
 
             return summed(of, micro_batches)
 
@@ -49,13 +49,15 @@ class LossMeter:
             whole = sums if whole is None else jax.tree.map(np.add, whole, sums)
         totals: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
+        weights = {}
         for batch in batches():
-            for name, term in jax.device_get(self._terms(parameters, batch, whole)).items():
+            terms, diagnostics = jax.device_get(self._terms(parameters, batch, whole))
+            weights = {f"loss_{name}": self._weights[name] for name in terms}
+            for name, term in (dict(zip(weights, terms.values(), strict=True)) | diagnostics).items():
                 totals[name] += float(term.total)
                 counts[name] += int(term.count)
         means = {name: total / max(counts[name], 1) for name, total in totals.items()}
-        own = [name for name in means if name.startswith("loss_") and counts[name]]
-        shares = [self._weights[name.removeprefix("loss_")] * means[name] for name in own]
+        shares = [weight * means[name] for name, weight in weights.items() if counts[name]]
         return {"loss": sum(shares) if shares else math.nan, **means}
 
 

@@ -12,6 +12,7 @@ import jax
 from jaxspeech.core.loading import LoadedBatch, Position
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.shown import Images, Shown, Table
+from jaxspeech.nn.lora import Lora
 from jaxspeech.train.config import Settings
 from jaxspeech.train.folder import RunFolder
 from jaxspeech.train.scores import Grade
@@ -122,6 +123,8 @@ class Run(ABC):
     def announce_model(self, name: str) -> None:
         trained = sum(value.size for value in self.trainer.state.trained.values())
         total = sum(map(math.prod, self.structure.shapes.values()))
+        if not self.adapter and self.config.lora != Lora():
+            _log.warning("lora.rank is 0, so the other lora keys have no effect and no adapter is made")
         lora = f" ({trained / total:.2%}, LoRA of rank {self.config.lora.rank})" if self.adapter else ""
         spread = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
         spread += ", sharded" * (self.config.train.sharding == "fsdp")

@@ -81,7 +81,7 @@ class Watch:
         due = every and (self._validations % every == 0 or step == self._run.steps)
 
         def job() -> dict[str, Shown]:
-            kept = {"step": step, "summary": verdict.summary, "worst": verdict.worst}
+            kept = {"step": step, "worst": verdict.worst}
             notes.write_note(self._run.folder.path / notes.VALIDATION, kept)
             return {"": verdict.examples} if due and verdict.examples else {}
 
@@ -164,8 +164,9 @@ class Watch:
 
     def _report_overflow(self, record: dict[str, Any]) -> str:
         structure, scale = self._run.structure, record["loss_scale"]
+        squares = self._squares(scale)  # first, as all hosts take part in it
         order = [module for module, _, _ in self._graph.rows]
-        module = gradients.first_not_finite(self._squares(scale), order, structure.stack_of)
+        module = gradients.first_not_finite(squares, order, structure.stack_of)
         where = (
             f"the gradient is first not finite at {module}"
             if module

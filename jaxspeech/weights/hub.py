@@ -11,6 +11,7 @@ from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.adapter import ADAPTER_FILE
+from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import WEIGHT_FILES
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -42,7 +43,7 @@ def resolve_model(name: str) -> Path:
 def lasting_name(name: str) -> str:
     """One that means the same model from any working folder."""
     path = user_path(name)
-    return str(path.resolve()) if not is_remote(path) and path.exists() else name
+    return str(path.resolve()) if not is_remote(path) and path.exists() else PRETRAINED.get(name, name)
 
 
 def resolve_folder(name: str) -> Path:

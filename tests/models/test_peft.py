@@ -66,8 +66,8 @@ def test_pefts_adapter_gives_its_logits_here_and_again_when_sent_back(tmp_path, 
 
 
 @pytest.mark.slow
-def test_our_trained_adapter_with_a_new_vocabulary_gives_our_logits_in_peft(tmp_path):
-    save_random(tmp_path / "base")
+def test_our_trained_adapter_with_a_new_head_gives_our_logits_in_peft(tmp_path):
+    save_random(tmp_path / "base", transformers.Wav2Vec2ForPreTraining)
     settings = [
         f"init={tmp_path / 'base'}",
         "model.family=wav2vec2",

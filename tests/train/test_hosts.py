@@ -36,14 +36,16 @@ def test_the_survivor_of_a_killed_process_exits(toy, tmp_path, killed):
 
 
 def test_a_signal_to_one_saves_and_stops_both_and_the_run_resumes_exactly(toy, tmp_path):
-    command = [*toy, "train.steps=300", "train.sharding=fsdp"]
+    command = [*toy, "train.steps=300", "train.sharding=fsdp", "summaries.preset=all"]
     pair = start_pair(command)
     wait_for(lambda: logged_steps(tmp_path / "run") > 0, pair[0])
     pair[1].terminate()
     assert [finish(process).status for process in pair] == [143, 143]
     assert checkpoints(tmp_path / "run") == [logged_steps(tmp_path / "run")] != [300]
-    pairs = start_pair(command) + start_pair([*command, f"output={tmp_path / 'unbroken'}"])
-    assert [finish(process).status for process in pairs] == [0] * 4
+    pairs = start_pair(command) + start_pair(
+        [*command, "summaries.preset=none", f"output={tmp_path / 'unbroken'}"]
+    )
+    assert [(result.status, "failed" in result.err) for result in map(finish, pairs)] == [(0, False)] * 4
     assert weights(tmp_path / "run") == weights(tmp_path / "unbroken")
     assert column(tmp_path / "run") == column(tmp_path / "unbroken")
 
@@ -88,3 +90,20 @@ def test_bad_input_on_one_is_named_by_both(toy, setting, message):
 def test_wrong_cluster_flags_get_one_line(flags, message):
     result = run("train", "demo", *flags.split())
     assert result.status == 1 and message in errors(result)[0]
+
+
+@pytest.mark.long
+def test_lora_on_two_gives_the_losses_of_one(toy, tmp_path):
+    run(*toy, "train.steps=2", f"output={tmp_path / 'base'}")
+    command = [
+        *toy,
+        f"init={tmp_path / 'base'}",
+        "lora.rank=2",
+        "lora.dropout=0.2",
+        "train.steps=6",
+        "summaries.preset=all",
+    ]
+    pair = start_pair([*command, "train.sharding=fsdp"])
+    assert run(*command, f"output={tmp_path / 'one'}").status == 0
+    assert [(result.status, "failed" in result.err) for result in map(finish, pair)] == [(0, False)] * 2
+    assert column(tmp_path / "run") == pytest.approx(column(tmp_path / "one"), rel=1e-5)

@@ -117,10 +117,36 @@ def test_an_overflow_names_the_step_the_scale_and_the_first_module_that_the_grad
     )
 
 
-class WithState(Regression):
-    def __init__(self):
-        super().__init__()
-        self.dropout = nnx.Dropout(0.1, rngs=nnx.Rngs(0))
+def with_layer(layer):
+    model = Regression()
+    model.extra = layer
+    return model
+
+
+def with_loss(loss):
+    return type(
+        "Changed",
+        (Regression,),
+        {"loss": lambda self, batch, keys: loss(super(type(self), self).loss(batch, keys), keys)},
+    )()
+
+
+def test_lists_are_arrays_and_a_diagnostic_is_no_part_of_the_validation_loss(tmp_path):
+    model = with_loss(lambda losses, keys: Losses(losses.terms, {"loss_again": losses.terms["squares"]}))
+    lists = [{"image": each["image"].tolist(), "target": float(each["target"])} for each in examples(19)]
+    fit(tmp_path / "run", lists, model, train__steps=1)
+    assert column(tmp_path / "run", "valid_loss") == column(tmp_path / "run", "valid_loss_again")
+    fit(tmp_path / "run", examples(19), model, train__steps=1)  # resumes, so they are the same examples
+
+
+def test_a_loss_that_needs_keys_fails_before_training_and_any_other_validation_after_a_save(tmp_path):
+    with pytest.raises(AttributeError, match="keys=None, as validation calls it"):
+        fit(tmp_path / "run", model=with_loss(lambda losses, keys: (losses, keys.rows)[0]))
+    assert not (tmp_path / "run/metrics.jsonl").exists()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("jaxspeech.train.loss_meter.LossMeter.__call__", lambda *arguments: 1 / 0)
+        fit(tmp_path / "run", train__steps=1)
+    assert (tmp_path / "run/checkpoints/1").exists()
 
 
 @pytest.mark.parametrize(
@@ -132,10 +158,19 @@ class WithState(Regression):
         ),
         ({"data": [{"caption": "a cat"}]}, r"data\[0\] holds a str"),
         ({"data": {"image": np.zeros((4, 2))}}, "must be a list of examples"),
-        ({"model": WithState()}, "dropout.rngs.* is not a float32 variable"),
+        (
+            {"model": with_layer(nnx.Dropout(0.1, rngs=nnx.Rngs(0)))},
+            "extra.rngs.* is not a float32 nnx.Param",
+        ),
+        ({"model": with_layer(nnx.BatchNorm(2, rngs=nnx.Rngs(0)))}, "extra.mean is not a float32 nnx.Param"),
+        ({"model": with_loss(lambda losses, keys: losses.terms["squares"].mean())}, "must give terms"),
+        (
+            {"model": with_loss(lambda losses, keys: Losses({"scale": losses.terms["squares"]}))},
+            "as 'loss_scale'",
+        ),
         ({"lora__rnk": 2}, "did you mean 'lora.rank'"),
     ],
-    ids=["shape", "text", "columns", "state", "key"],
+    ids=["shape", "text", "columns", "random state", "statistics", "a mean", "a taken name", "key"],
 )
 def test_bad_input_is_named(tmp_path, arguments, message):
     with pytest.raises(InputError, match=message):

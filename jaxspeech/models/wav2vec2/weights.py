@@ -1,8 +1,9 @@
 """Reads a transformers folder."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json
 from jaxspeech.core.settings import parse_settings
 from jaxspeech.models.family import Imported
-from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
+from jaxspeech.models.wav2vec2.config import Pretraining, Wav2Vec2Config
 from jaxspeech.text.transformers_vocabulary import tokenizer_from_transformers
 from jaxspeech.weights.tensors import read_transformers_tensors
 
 _log = logging.getLogger(__name__)
+
+_Settings = TypeVar("_Settings")
 
 _SETTINGS = {
     "sample_rate": "sampling_rate",
@@ -96,6 +99,9 @@ def import_transformers(folder: Path) -> Imported | None:
     try:
         parameters = _encoder(tensors, config)
         if "quantizer.codevectors" in tensors.unused and "lm_head.weight" not in tensors.unused:
+            config = replace(
+                config, pretraining=_parsed(folder, Pretraining, _PRETRAINING_SETTINGS, settings)
+            )
             parameters |= _pretraining(tensors, config)
     except (ValueError, IndexError) as error:
         raise InputError(
@@ -128,12 +134,14 @@ def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
             raise InputError(f"{folder / 'config.json'}: {key} = {settings[key]!r} is not supported")
     if not settings.get("apply_spec_augment", True):
         settings = settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
-    encoder, pretraining = (
-        {ours: settings[key] for ours, key in names.items() if key in settings}
-        for names in (_SETTINGS, _PRETRAINING_SETTINGS)
-    )
+    return _parsed(folder, Wav2Vec2Config, _SETTINGS, settings)
+
+
+def _parsed(
+    folder: Path, kind: type[_Settings], names: dict[str, str], settings: dict[str, Any]
+) -> _Settings:
     try:
-        return parse_settings(Wav2Vec2Config, encoder | {"pretraining": pretraining})
+        return parse_settings(kind, {ours: settings[key] for ours, key in names.items() if key in settings})
     except InputError as error:
         raise InputError(f"{folder / 'config.json'}: {error}") from error
 
