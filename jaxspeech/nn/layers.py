@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import jmp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.parameters import PolicyModule, parameter, statistic
 from jaxspeech.core.policy import always_float32
+from jaxspeech.ops.attention import WORTH_KEEPING
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear
 
@@ -38,7 +40,8 @@ class Linear(PolicyModule):
     def __call__(self, inputs: Float32[Array, "*batch input"]) -> Float32[Array, "*batch output"]:
         outputs = linear(inputs, self.kernel[...], self.policy)
         if self.lora is not None:
-            outputs += self.lora(inputs, self.policy)
+            # Unnamed, a stack would keep both products for the backward pass, and add them again.
+            outputs = checkpoint_name(outputs + self.lora(inputs, self.policy), WORTH_KEEPING)
         return outputs if self.bias is None else outputs + self.bias[...]
 
     def matrix(self) -> Float32[Array, "input output"]:

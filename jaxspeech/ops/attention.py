@@ -14,7 +14,7 @@ from jaxspeech.core.types import Lengths, Mask, typed
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import product
 
-# The name of small results that rematerialisation should keep.
+# The name of results that rematerialisation should keep.
 WORTH_KEEPING = "attended"
 _LOWEST = float(np.finfo(np.float32).min)
 
