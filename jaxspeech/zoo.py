@@ -163,7 +163,15 @@ def _read_whole(name: str, folder: Path) -> tuple[Family, Imported]:
 
 
 def open_model(name: str, base: str | None = None) -> Bundle:
-    """A model that is ready to transcribe."""
+    """A model that is ready to transcribe. An adapter is folded in, so that it costs no time."""
+    bundle = open_unmerged(name, base).merged()
+    for key, value in bundle.parameters.items():  # one by one, so that the weights are not held twice
+        bundle.parameters[key] = jax.device_put(value).block_until_ready()
+    return bundle
+
+
+def open_unmerged(name: str, base: str | None = None) -> Bundle:
+    """A whole model in host memory, with any adapter as it was trained."""
     family, imported = read_model(name, base)
     if imported.tokenizer is None:
         raise InputError(f"{name}: has no CTC head and vocabulary; fine-tune it with init={name}")
@@ -174,8 +182,6 @@ def open_model(name: str, base: str | None = None) -> Bundle:
     # With a head, a folder may lack only what training alone uses.
     bundle.parameters.update(structure.initialize(0, imported.absent))
     check_parameters(name, bundle.parameters, structure.shapes)
-    for key, value in bundle.parameters.items():  # one by one, so that the weights are not held twice
-        bundle.parameters[key] = jax.device_put(value).block_until_ready()
     return bundle
 
 

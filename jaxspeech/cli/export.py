@@ -16,9 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from jaxspeech.models.peft import export_adapter
-    from jaxspeech.zoo import open_model
+    from jaxspeech.zoo import open_unmerged
 
-    output, bundle = new_folder(options.output), open_model(options.model, options.base)
+    output, bundle = new_folder(options.output), open_unmerged(options.model, options.base)
     if (adapter := bundle.adapter) is None:
         raise InputError(f"{options.model}: is a whole model; peft takes only an adapter")
     replace_folder(

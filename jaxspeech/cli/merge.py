@@ -15,9 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.zoo import open_model
+    from jaxspeech.zoo import open_unmerged
 
-    output, bundle = new_folder(options.output), open_model(options.adapter, options.base)
+    output, bundle = new_folder(options.output), open_unmerged(options.adapter, options.base)
     if bundle.adapter is None:
         raise InputError(f"{options.adapter}: is a whole model, with no adapter to merge")
     bundle.merged().save(output)

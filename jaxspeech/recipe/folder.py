@@ -15,7 +15,7 @@ from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.train.config_file import flattened
 from jaxspeech.train.folder import SPEECH, RunFolder
-from jaxspeech.zoo import Bundle, open_model
+from jaxspeech.zoo import Bundle, open_unmerged
 
 
 class SpeechFolder(RunFolder):
@@ -54,7 +54,7 @@ class SpeechFolder(RunFolder):
         """The model of a checkpoint."""
         self.check_saved([step])
         if self.config.lora.rank:  # its checkpoints leave out all that is not trained
-            bundle = open_model(str(self.path), base)
+            bundle = open_unmerged(str(self.path), base)
         else:
             bundle = Bundle(*model_settings(self.config.model), self.saved_tokenizer(), {}, self.saved_lm())
         shapes, trained = bundle.structure().shapes, self.trained_shapes(bundle)

@@ -13,7 +13,7 @@ from jaxspeech.recipe.prepare import prepared
 from jaxspeech.train.loop import train
 from jaxspeech.weights.adapter import read_adapter
 from jaxspeech.weights.tensors import read_metadata, read_tensors, write_tensors
-from jaxspeech.zoo import open_model
+from jaxspeech.zoo import open_model, open_unmerged
 from tests.train.runs import column, run
 
 ADAPTER = "model/adapter.safetensors"
@@ -26,10 +26,11 @@ def lora(toy, tmp_path):
     return [*toy, f"init={tmp_path / 'base'}", "lora.rank=2", "train.steps=6", "train.keep_every=2"]
 
 
-def logits(name, **options):
-    recognizer = jaxspeech.load(name, "f32", **options)
+def logits(name, base=None):
+    """With any adapter apart from its base, as in training."""
+    bundle = open_unmerged(str(name), base and str(base))
     audio = Padded.from_rows([np.random.default_rng(0).uniform(-0.5, 0.5, 800).astype(np.float32)])
-    return np.asarray(recognizer.apply(recognizer.parameters, audio).values)
+    return np.asarray(bundle.structure().bind(bundle.parameters)(audio).values)
 
 
 def refusal(*arguments):
@@ -88,7 +89,7 @@ def test_one_file_with_a_new_head_loads_merges_and_averages(lora, tmp_path):
     kernels = []
     for steps in ([2], [6], [2, 6]):
         assert run("average", tmp_path / "run", "--steps", *steps).status == 0
-        kernels.append(open_model(str(tmp_path / "run/average")).merged().parameters["layer.kernel"])
+        kernels.append(open_model(str(tmp_path / "run/average")).parameters["layer.kernel"])
     np.testing.assert_allclose(kernels[2], (kernels[0] + kernels[1]) / 2, atol=1e-6)
     assert abs(kernels[0] - kernels[1]).max() > 1e-4
 
@@ -108,7 +109,7 @@ def test_an_adapter_as_init_is_trained_further_or_merged(lora, tmp_path):
     for name, rank in (("further", 2), ("whole", 0)):
         assert run(*still, f"lora.rank={rank}", f"output={tmp_path / name}").status == 0
         np.testing.assert_allclose(logits(tmp_path / name), logits(tmp_path / "run"), atol=1e-5)
-    assert open_model(str(tmp_path / "further")).adapter.base == str(tmp_path / "base")
+    assert open_unmerged(str(tmp_path / "further")).adapter.base == str(tmp_path / "base")
     assert "is an adapter of rank 2" in refusal(*still, "lora.rank=4", f"output={tmp_path / 'other'}")
     assert "lora.rank needs a model to adapt" in refusal(*lora, "init=")
 
