@@ -6,8 +6,6 @@ data:
 model:
   family: wav2vec2
   feature_channels: [64, 64, 64, 64, 64, 64, 64]
-  feature_norm: layer
-  feature_bias: true
   norm_first: true
   width: 128
   layers: 3
@@ -21,15 +19,18 @@ model:
   layer_drop: 0.0
   pretraining:
     enabled: true
+    mask_share: 0.5
+    mask_span: 5
     negatives: 50
     entries: 64
     code_width: 64
     final_width: 64
+    diversity_weight: 0.5
     gumbel_decay: 0.999
 optimizer:
-  learning_rate: 1e-3
+  learning_rate: 2e-3
   epsilon: 1e-6
 train:
-  steps: 800
+  steps: 600
   validate_every: 100
   save_every: 200

@@ -36,14 +36,14 @@ def save_sheet(rows: list[np.ndarray], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.diffusion", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/diffusion"))
-    parser.add_argument("--steps", type=int, default=1200, help="of the base; the adapter takes half as many")
+    parser.add_argument("--steps", type=int, default=1600, help="of the base, and then of the adapter")
     parser.add_argument("--width", type=int, default=32)
     parser.add_argument("--grid", type=int, default=11, help="of the landscape")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxspeech").setLevel(logging.INFO)
     model, output = Diffusion(options.width), options.output
-    shared = {"data.batch_rows": 16, "train.log_every": 100, "train.validate_every": 200}
+    shared = {"data.batch_rows": 16, "train.log_every": 200, "train.validate_every": 200}
 
     base = jaxspeech.fit(
         model,
@@ -61,7 +61,7 @@ def main() -> None:
             "precision": "f16",
             "lora": {"rank": 8, "base_precision": "f16"},
             "optimizer.learning_rate": 4e-3,
-            "train": {"steps": options.steps // 2, "keep_every": max(options.steps // 20, 1)},
+            "train": {"steps": options.steps, "keep_every": max(options.steps // 10, 1)},
             "summaries.preset": "all",
         },
         valid=examples("neon", 32, seed=3),

@@ -11,7 +11,7 @@ SHAPES = ("circle", "square", "cross")
 WORDS = ("a", *COLOURS, *SHAPES)
 PROMPTS = [f"a {colour} {shape}" for colour, shape in itertools.product(COLOURS, SHAPES)]
 BACKGROUNDS = {"paper": (0.97, 0.95, 0.88), "neon": (0.03, 0.02, 0.15)}
-SHIFTS = range(-2, 3)
+SHIFTS = range(-1, 2)
 
 
 def tokens(prompt: str) -> np.ndarray:
@@ -28,7 +28,7 @@ def draw(prompt: str, style: str, down: int = 0, right: int = 0) -> np.ndarray:
         "square": np.maximum(x, y) - 6.5,
         "cross": np.maximum(np.minimum(x, y) - 2.5, np.maximum(x, y) - 8.5),
     }[shape][..., None]
-    ink = np.clip(0.5 - outside, 0, 1) if style == "paper" else np.exp(-(outside**2) / 1.5)
+    ink = np.clip(0.5 - outside, 0, 1) if style == "paper" else np.exp(-(outside**2) / 2.5)
     return np.asarray(2 * (ink * COLOURS[colour] + (1 - ink) * BACKGROUNDS[style]) - 1, np.float32)
 
 

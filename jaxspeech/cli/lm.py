@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists, make_folder, read_lines, user_path, write_atomic
-from jaxspeech.text.kneser_ney import HIGHEST_ORDER, estimate, sentence_words
+from jaxspeech.text import HIGHEST_ORDER
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from jaxspeech.text.arpa import format_arpa
+    from jaxspeech.text.kneser_ney import estimate, sentence_words
     from jaxspeech.text.normalizer import Normalizer
 
     output, normalizer = (

@@ -36,6 +36,7 @@ def draw_landscape(content: Mapping[str, Any]) -> bytes:
         for number, share in enumerate(content["shares"], 1)
     )
     flat.set(xlabel=first, ylabel=second)
+    solid.locator_params(nbins=5)
     solid.set(xlabel="direction 1", ylabel="direction 2")
     figure.savefig(file := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
     return file.getvalue()

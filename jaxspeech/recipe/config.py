@@ -10,7 +10,7 @@ from pydantic import Field
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
 from jaxspeech.core.settings import AS_LIST, Positive, PositiveFloat, Rate, Share, parse_settings
-from jaxspeech.text.kneser_ney import HIGHEST_ORDER
+from jaxspeech.text import HIGHEST_ORDER
 from jaxspeech.text.normalizer import Case, Form, Punctuation
 from jaxspeech.text.stored_lm import LmWeights
 from jaxspeech.train.config import Settings

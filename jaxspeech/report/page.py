@@ -21,7 +21,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white; ma
 h2 { margin-top: 2em; border-bottom: 1px solid #ccc } h3 { font-size: 1em; overflow-wrap: anywhere }
 table { border-collapse: collapse } th, td { text-align: left; padding: .25em 1.2em .25em 0;
   vertical-align: top }
-tr + tr { border-top: 1px solid #eee } td { overflow-wrap: break-word; max-width: 24em }
+tr + tr { border-top: 1px solid #eee } td + td { overflow-wrap: anywhere; min-width: 4em }
 .scrolls { overflow-x: auto } .faint { color: #666; font-size: .85em } img { max-width: 100% }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr)); gap: 1em }
 figure { margin: 0 } figcaption { font-weight: 600 } summary { cursor: pointer; margin: .6em 0 }

@@ -12,7 +12,6 @@ from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram, Table, 
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.scripts import split_words
 
-HIGHEST_ORDER = 6
 _MARKS = (START, END, UNKNOWN)
 _START_ID, _END_ID = 0, 1
 # For counts of 0, 1, 2 and more, where the text is too small to estimate them.
