@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.summaries", description=__doc__)
     parser.add_argument("arguments", nargs="*", default=["demo"], help="a config and key=value overrides")
     parser.add_argument("--preset", default="default")
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     walls: dict[str, list[float]] = {options.preset: [], "none": []}

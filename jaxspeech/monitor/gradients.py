@@ -44,10 +44,10 @@ def samples(arrays: Parameters, scale: float, whole: jax.NamedSharding) -> Param
     return dict(jax.lax.with_sharding_constraint(jax.tree.map(sample, arrays), whole))
 
 
-def norms_by_module(sums: Mapping[str, np.ndarray]) -> dict[str, float]:
+def norms_by_module(names: Sequence[str], squared_norms: np.ndarray) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
-    for name, layers in sums.items():
-        totals[module_of(name)] += float(layers.sum(dtype=float))
+    for name, square in zip(names, squared_norms.tolist(), strict=True):
+        totals[module_of(name)] += square
     return {module: total**0.5 for module, total in totals.items()}
 
 

@@ -5,12 +5,15 @@ import io
 import struct
 import time
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import numpy as np
+import soundfile
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.core.remote import is_remote
@@ -59,13 +62,8 @@ class TensorBoard:
         self._path = None if is_remote(self._folder) else path
 
 
-def _message(module: str, name: str, fields: Mapping[str, Any]) -> bytes:
-    """tensorboardX is slow to import, so the writing thread does it."""
-    return bytes(getattr(import_module(f"tensorboardX.proto.{module}"), name)(**fields).SerializeToString())
-
-
 def _record(fields: Mapping[str, Any]) -> bytes:
-    event = _message("event_pb2", "Event", {"wall_time": time.time(), **fields})
+    event: bytes = Event(wall_time=time.time(), **fields).SerializeToString()
     length = struct.pack("<Q", len(event))
     return length + _checksum(length) + event + _checksum(event)
 
@@ -79,12 +77,12 @@ def _checksum(content: bytes) -> bytes:
 def _value(value: Shown) -> dict[str, Any]:
     if isinstance(value, Images):
         picture, file = tiled(value), io.BytesIO()
-        import_module("PIL.Image").fromarray(picture).save(file, "PNG")
+        Image.fromarray(picture).save(file, "PNG")
         size = dict(zip(("height", "width", "colorspace"), picture.shape, strict=True))
         return {"image": size | {"encoded_image_string": file.getvalue()}}
     if isinstance(value, Sound):
         file, samples = io.BytesIO(), np.nan_to_num(value.samples).clip(-1, 1)
-        import_module("soundfile").write(file, samples, value.sample_rate, "PCM_16", format="WAV")
+        soundfile.write(file, samples, value.sample_rate, "PCM_16", format="WAV")
         form = {"sample_rate": value.sample_rate, "num_channels": 1, "length_frames": len(samples)}
         return {"audio": form | {"content_type": "audio/wav", "encoded_audio_string": file.getvalue()}}
     if isinstance(value, Histogram):
@@ -121,4 +119,4 @@ def _graph(graph: ModuleGraph) -> bytes:
         }
         for module, size, feeders in graph.rows
     ]
-    return _message("graph_pb2", "GraphDef", {"node": nodes})
+    return bytes(GraphDef(node=nodes).SerializeToString())

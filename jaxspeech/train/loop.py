@@ -115,7 +115,7 @@ class _Loop:
         self._save_seconds = 0.0
         record = step_record(run, loaded, metrics, len(unreadable))
         began = time.perf_counter()
-        record |= self._watch.after_step(record, loaded.batch)
+        record |= self._watch.after_step(record, loaded.batch, metrics["squared_norms"])
         times["summary_seconds"] = time.perf_counter() - began
         return record | {name: round(value, 6) for name, value in times.items()}, unreadable
 

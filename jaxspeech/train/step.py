@@ -45,7 +45,8 @@ class TrainStep:
         gradients = scaled
         if self.structure.precision.needs_loss_scale:
             gradients = jax.tree.map(lambda gradient: gradient / state.loss_scale.scale, scaled)
-        norm = optax.tree.norm(gradients)
+        squares = jnp.stack([optax.tree.norm(gradients[name], squared=True) for name in sorted(gradients)])
+        norm = jnp.sqrt(squares.sum())
         finite = jnp.isfinite(norm) & jnp.isfinite(loss)
         # With nothing to learn from, momentum and weight decay would still move the weights.
         applied = finite & (sum(counts.values()) > 0)
@@ -55,6 +56,7 @@ class TrainStep:
             "step": state.step + 1,
             "loss": loss,
             "grad_norm": norm,
+            "squared_norms": squares,
             "learning_rate": self.schedule(state.updates),
             "loss_scale": state.loss_scale.scale,
             "skipped": ~applied,

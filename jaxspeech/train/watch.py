@@ -44,14 +44,16 @@ class Watch:
             outlets: list[Callback] = [board, *callbacks, *named] if hosts.is_main() else []
         self._writer = Writer(outlets, self._config.image_layout)
 
-    def after_step(self, record: dict[str, Any], batch: Any) -> dict[str, Any]:
+    def after_step(self, record: dict[str, Any], batch: Any, squared_norms: Any) -> dict[str, Any]:
         """While the step's gradients last. Gives any more keys for its record."""
         step, trainer, found = record["step"], self._run.trainer, {}
         if self._first_batch is None:
             self._first_batch = batch
             self._describe(step)
         takers: dict[str, Callable[[], _Job]] = {
-            "gradient_norms": partial(self._norms, record["loss_scale"]),
+            "gradient_norms": lambda: partial(
+                gradients.norms_by_module, sorted(trainer.state.trained), squared_norms
+            ),
             "weights": lambda: self._histograms(trainer.parameters, 1.0),
             "gradients": lambda: self._histograms(trainer.scaled_gradients, record["loss_scale"]),
             "inputs": lambda: partial(self._run.shown_inputs, batch),
@@ -136,9 +138,6 @@ class Watch:
         return jax.device_get(
             gradients.squares(trainer.scaled_gradients, scale, stacked, trainer.placement.replicated)
         )
-
-    def _norms(self, scale: float) -> _Job:
-        return partial(gradients.norms_by_module, self._squares(scale))
 
     def _histograms(self, arrays: Parameters, scale: float) -> _Job:
         """A frozen weight never changes, so it is shown only if a pattern asks for less than everything."""
