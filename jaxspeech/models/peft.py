@@ -16,7 +16,7 @@ from jaxspeech.nn.lora import DOWN, UP, Lora
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.text.transformers_vocabulary import save_for_transformers, tokenizer_from_transformers
 from jaxspeech.weights.adapter import Adapter, fingerprint
-from jaxspeech.weights.tensors import read_tensors, write_tensors
+from jaxspeech.weights.tensors import holds_weights, read_tensors, write_tensors
 
 _SETTINGS, _WEIGHTS, _PREFIX = "adapter_config.json", "adapter_model.safetensors", "base_model.model."
 # Ours, theirs. Their matrices are the transposes of ours.
@@ -33,7 +33,8 @@ _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
 def holds_adapter(folder: Path) -> bool:
-    return (folder / _SETTINGS).is_file()
+    """Beside a whole model's weights, an adapter is what was left from making them."""
+    return (folder / _SETTINGS).is_file() and not holds_weights(folder)
 
 
 def base_name(folder: Path) -> str:

@@ -166,21 +166,12 @@ class Watch:
         squares = self._squares(scale)  # first, as all hosts take part in it
         order = [module for module, _, _ in self._graph.rows]
         module = gradients.first_not_finite(squares, order, structure.stack_of)
-        where = (
-            f"the gradient is first not finite at {module}"
-            if module
-            else "no one module's gradient overflows"
-        )
-        forward = (
-            ""
-            if math.isfinite(record["loss"])
-            else "; the loss is not finite, so the forward pass is at fault"
-        )
-        routine = (
-            structure.precision.needs_loss_scale and scale > 1 and not forward
-        )  # the scale finds its level so
-        level = logging.INFO if routine else logging.WARNING
-        _log.log(level, "step %d is skipped: at loss scale %.0f, %s%s", record["step"], scale, where, forward)
+        cause = f"the gradient is first not finite at {module}" if module else "no one module overflows"
+        if not (sound := math.isfinite(record["loss"])):
+            cause += "; the loss is not finite, so the forward pass is at fault"
+        finding_its_level = structure.precision.needs_loss_scale and scale > 1 and sound
+        level = logging.INFO if finding_its_level else logging.WARNING
+        _log.log(level, "step %d is skipped: at loss scale %.0f, %s", record["step"], scale, cause)
         return module or "the loss or the norm"
 
 

@@ -12,7 +12,7 @@ from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.adapter import ADAPTER_FILE
 from jaxspeech.weights.names import PRETRAINED
-from jaxspeech.weights.tensors import WEIGHT_FILES
+from jaxspeech.weights.tensors import WEIGHT_FILES, holds_weights
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _SMALL_FILES = ("*.json", "sentencepiece.model", "seg_dict")
@@ -37,7 +37,9 @@ def resolve_model(name: str) -> Path:
         if not (folder / "model").is_dir():
             raise InputError(f"{folder}: this run has saved no model yet")
         folder = folder / "model"
-    return folder / ADAPTER_FILE if (folder / ADAPTER_FILE).is_file() else folder
+    return (
+        folder / ADAPTER_FILE if (folder / ADAPTER_FILE).is_file() and not holds_weights(folder) else folder
+    )
 
 
 def lasting_name(name: str) -> str:

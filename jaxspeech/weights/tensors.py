@@ -75,6 +75,10 @@ def write_tensors(
     write_atomic(path, len(header).to_bytes(8, "little"), header, *parts)
 
 
+def holds_weights(folder: Path) -> bool:
+    return any((folder / name).exists() for name in WEIGHT_FILES)
+
+
 def read_transformers_tensors(folder: Path) -> dict[str, np.ndarray]:
     """The weights in a folder that transformers saved, in one file or in shards."""
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).exists()), None)

@@ -12,7 +12,9 @@ import soundfile
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxspeech.cli import main
+from jaxspeech.core.files import as_path, folder_names, read_bytes
 from jaxspeech.data.formants import SAMPLE_RATE, Voice, speak
+from tests.monitor.reading import events
 
 TINY = (
     "model.width=16 model.layers=1 model.hidden=16 model.subsampling_channels=2 model.fbank.bins=20 "
@@ -108,3 +110,13 @@ def test_a_folder_in_use_is_refused_untouched_with_the_status_for_trying_again(c
     result = train(copy.url, 8)
     assert result.status == 75 and "in use by process 7 on far" in result.err.splitlines()[-1]
     assert {request.method for request in copy.requests} == {"GET"}
+
+
+def test_each_start_leaves_its_events_in_the_bucket_and_the_report_reads_it(remote, tmp_path):
+    folder = as_path(f"{remote.bucket.url}/run")
+    (tmp_path / "tensorboard").mkdir()
+    for name in folder_names(folder / "tensorboard"):
+        (tmp_path / "tensorboard" / name).write_bytes(read_bytes(folder / "tensorboard" / name))
+    assert [each.step for each in events(tmp_path).Scalars("train/loss")] == [1, 2, 6]
+    assert run("report", folder, "--output", tmp_path / "report.html").status == 0
+    assert "0, 2" in (tmp_path / "report.html").read_text()

@@ -107,5 +107,6 @@ def test_variants_that_would_be_misread_are_refused(tmp_path):
             jaxspeech.load(tmp_path / "peft")
     path.write_text(json.dumps(settings))
     save_random(tmp_path / "wider", hidden_size=32)
+    (tmp_path / "wider/adapter_config.json").write_text("{}")  # a stray one leaves it a whole model
     with pytest.raises(InputError, match="does not fit"):
         jaxspeech.load(tmp_path / "peft", base=tmp_path / "wider")

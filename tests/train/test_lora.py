@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -84,6 +85,8 @@ def test_one_file_with_a_new_head_loads_merges_and_averages(lora, tmp_path):
     assert "x" in jaxspeech.load(alone).tokens and open_model(str(alone)).lm
     assert run("merge", alone, "--output", tmp_path / "merged").status == 0
     np.testing.assert_allclose(logits(tmp_path / "merged"), logits(alone), atol=1e-5)
+    loaded, whole = (jaxspeech.load(each).parameters for each in (alone, tmp_path / "merged"))
+    jax.tree.map(np.testing.assert_array_equal, loaded, whole)
     assert "no adapter to merge" in refusal("merge", tmp_path / "merged", "--output", tmp_path / "twice")
 
     kernels = []
