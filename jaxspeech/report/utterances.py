@@ -23,9 +23,11 @@ _ABSENT = "\N{EM DASH}"
 def utterance(row: Mapping[str, str]) -> Markup:
     said, heard = split_words(row["reference"]), split_words(row["hypothesis"])
     pairs = [
-        styled("span", f"pair {kind}", tag("span", above), tag("span", below))
-        for kind, first, last, start, end in Levenshtein.opcodes(said, heard).as_list()
-        for above, below in itertools.zip_longest(said[first:last], heard[start:end], fillvalue=_ABSENT)
+        styled("span", f"pair {edit.tag}", tag("span", above), tag("span", below))
+        for edit in Levenshtein.opcodes(said, heard)
+        for above, below in itertools.zip_longest(
+            said[edit.src_start : edit.src_end], heard[edit.dest_start : edit.dest_end], fillvalue=_ABSENT
+        )
     ]
     labels = styled("span", "pair faint", tag("span", "said"), tag("span", "heard"))
     name = styled("span", "faint", row["audio"].rpartition("/")[2])
