@@ -107,7 +107,8 @@ class _Loop:
             f"step {self._step + 1} ran out of memory; set train.accumulate=auto, with a lower "
             f"train.memory_gb if need be, or lower {run.size_keys} in a new run"
         ):
-            metrics = jax.device_get(trainer.step(loaded.batch))
+            # The metrics come from one device, and the others must not be left a step behind.
+            metrics = jax.device_get(jax.block_until_ready(trainer.step(loaded.batch)))
         seconds = time.perf_counter() - asked - (trainer.compile_seconds - compile_seconds)
         self._step, self._position = self._step + 1, loaded.position
         unreadable = self._share_news(loaded.unreadable, loaded.warnings)

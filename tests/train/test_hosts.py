@@ -92,7 +92,6 @@ def test_wrong_cluster_flags_get_one_line(flags, message):
     assert result.status == 1 and message in errors(result)[0]
 
 
-@pytest.mark.long
 def test_lora_on_two_gives_the_losses_of_one(toy, tmp_path):
     run(*toy, "train.steps=2", f"output={tmp_path / 'base'}")
     command = [
