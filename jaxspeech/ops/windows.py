@@ -26,7 +26,7 @@ def windows(values: Shaped[Array, "..."], size: int, stride: int, axis: int = 1)
 
     Built from reshapes and slices, because the gradient of a gather is a slow scatter.
     """
-    count = _slots(values.shape[axis], size, stride)
+    count = window_slots(values.shape[axis], size, stride)
     hops = -(-size // stride)
     grouped = resized(values, (count + hops - 1) * stride, axis)
     grouped = grouped.reshape(*values.shape[:axis], count + hops - 1, stride, *values.shape[axis + 1 :])
@@ -48,7 +48,7 @@ def split_spans(
 
     Time is split, not the batch, whose rows may lie on different devices.
     """
-    count = _slots(values.shape[1], size, stride)
+    count = window_slots(values.shape[1], size, stride)
     spans = min(count, -(-values.shape[0] * values.shape[1] // budget))
     each = -(-count // spans)
     whole = resized(values, (-(-count // each) * each - 1) * stride + size)
@@ -67,8 +67,8 @@ def map_spans(
         jax.checkpoint(function, prevent_cse=False), split_spans(values, size, stride, budget)
     )
     joined = outputs.swapaxes(0, 1).reshape(len(values), -1, *outputs.shape[3:])
-    return joined[:, : _slots(values.shape[1], size, stride)]
+    return joined[:, : window_slots(values.shape[1], size, stride)]
 
 
-def _slots(length: int, size: int, stride: int) -> int:
+def window_slots(length: int, size: int, stride: int) -> int:
     return max((length - size) // stride + 1, 1)

@@ -44,7 +44,7 @@ class Fitted(Generic[_Model]):
         self._structure, self._examples = run.structure, run.train
         self._parameters, self._trained = run.trainer.parameters, set(run.trainer.state.trained)
         self.model: _Model = run.structure.bind(self._parameters)
-        self._whole = run.trainer.placement.on_own_devices
+        self._placement = run.trainer.placement
         self.folder = run.folder.path
 
     def landscape(
@@ -73,9 +73,7 @@ class Fitted(Generic[_Model]):
             return [examples.load(numbers, rows) for numbers in examples.in_order(samples)]
 
         folder = RunFolder(self.folder, OWN)
-        whole = {
-            name: self._whole(value).addressable_data(0) for name, value in sorted(self._parameters.items())
-        }
+        whole = self._placement.all_on_one_device(self._parameters)
         return write_landscape(folder, self._structure, whole, self._trained, batches, options)
 
 

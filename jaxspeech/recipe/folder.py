@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Self
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import folder_names
 from jaxspeech.core.settings import dump_settings
 from jaxspeech.recipe.config import Config
 from jaxspeech.recipe.start import model_section, model_settings
@@ -14,7 +13,7 @@ from jaxspeech.recipe.words import phone_tokenizer
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.train.config_file import flattened
-from jaxspeech.train.folder import SPEECH, RunFolder
+from jaxspeech.train.folder import SPEECH, RunFolder, check_is_run
 from jaxspeech.zoo import Bundle, open_unmerged
 
 
@@ -26,8 +25,7 @@ class SpeechFolder(RunFolder):
 
     @classmethod
     def with_checkpoints(cls, path: Path) -> Self:
-        if "run.json" not in folder_names(path):
-            raise InputError(f"{path}: is not a run folder; it has no run.json")
+        check_is_run(path)
         if not (folder := cls(path)).resuming:
             raise InputError(f"{path}: this run has saved no checkpoint yet")
         return folder

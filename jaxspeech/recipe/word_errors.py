@@ -68,11 +68,9 @@ class WordErrors:
     def _own_share(self, should_stop: Callable[[], object]) -> list[list[str]] | None:
         """References, hypotheses, problems and audio."""
         process, processes = jax.process_index(), jax.process_count()
-        valid, on_own_devices = self._dataset.valid, self._trainer.placement.on_own_devices
+        valid = self._dataset.valid
         own = valid[len(valid) * process // processes : len(valid) * (process + 1) // processes]
-        self._recognizer.parameters = {
-            name: on_own_devices(value) for name, value in sorted(self._trainer.parameters.items())
-        }
+        self._recognizer.parameters = self._trainer.placement.all_on_own_devices(self._trainer.parameters)
         share: list[list[str]] = [[], [], [], []]
         advice = "validate on shorter clips, or leave more room with train.accumulate"
         with hosts.together(), if_out_of_memory(f"validation ran out of memory; {advice}"):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import check_version, exists, folder_names, read_bytes, read_json, read_lines
+from jaxspeech.core.files import check_version, exists, read_bytes, read_json, read_lines
 from jaxspeech.monitor import notes
 from jaxspeech.train.config import Settings
 from jaxspeech.train.config_file import read_config_file
-from jaxspeech.train.folder import FORMAT_VERSION
+from jaxspeech.train.folder import FORMAT_VERSION, check_is_run
 
 _log = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ class RunView:
 
 
 def read_run(path: Path) -> RunView:
-    if "run.json" not in folder_names(path):
-        raise InputError(f"{path}: is not a run folder; it has no run.json")
+    check_is_run(path)
     check_version(path / "run.json", read_json(path / "run.json"), FORMAT_VERSION)
     series, skips = _read_metrics(path / "metrics.jsonl")
     validation, picture = (

@@ -147,6 +147,11 @@ class RunFolder:
         return InputError(f"{self.path}: cannot resume, as {difference}; undo that, or {_ELSEWHERE}")
 
 
+def check_is_run(path: Path) -> None:
+    if "run.json" not in folder_names(path):
+        raise InputError(f"{path}: is not a run folder; it has no run.json")
+
+
 @contextmanager
 def holding(path: Path, kind: str) -> Iterator[Callable[[], None]]:
     """The main host holds the folder while this lasts. It gives a check that raises if the hold is lost."""

@@ -1,6 +1,6 @@
 """Where a run's arrays lie: rows are split over all devices, and with FSDP so are the parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -50,6 +50,15 @@ class Placement:
         everywhere = NamedSharding(self.by_local_row.mesh, PartitionSpec())
         copies = [shard.data for shard in whole.addressable_shards]
         return jax.make_array_from_single_device_arrays(whole.shape, everywhere, copies)
+
+    def all_on_own_devices(self, parameters: Mapping[str, Array]) -> dict[str, Array]:
+        """In the order of their names, so that all hosts gather the same one at a time."""
+        return {name: self.on_own_devices(value) for name, value in sorted(parameters.items())}
+
+    def all_on_one_device(self, parameters: Mapping[str, Array]) -> dict[str, Array]:
+        return {
+            name: whole.addressable_data(0) for name, whole in self.all_on_own_devices(parameters).items()
+        }
 
     def rows_a_device(self, rows: int, accumulate: int) -> int:
         """In each micro-batch, counting the empty ones that fill it."""

@@ -150,10 +150,7 @@ class Watch:
     def _pictures(self) -> _Job:
         """Computed between two steps, so that it cannot take memory that a step needs."""
         trainer = self._run.trainer
-        whole = {
-            name: trainer.placement.on_own_devices(value).addressable_data(0)
-            for name, value in sorted(trainer.parameters.items())
-        }
+        whole = trainer.placement.all_on_one_device(trainer.parameters)
         pictures = jax.device_get(self._painter(whole)) if hosts.is_main() else {}
         return lambda: pictures
 

@@ -16,7 +16,7 @@ from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
 from jaxspeech.nn.layers import LayerNorm
 from jaxspeech.ops.activation import gelu
 from jaxspeech.ops.convolution import strided_convolution
-from jaxspeech.ops.windows import map_spans, split_spans, window_counts, windows
+from jaxspeech.ops.windows import map_spans, split_spans, window_counts, window_slots, windows
 
 
 def _span_samples() -> int:
@@ -58,7 +58,7 @@ class FeatureEncoder(nnx.Module):
 
     def frames_in(self, samples: int) -> int:
         """The width of the output, for an input of this width."""
-        return max((samples - self.receptive_field) // self.hop + 1, 1)
+        return window_slots(samples, self.receptive_field, self.hop)
 
     def __call__(self, audio: Padded) -> Padded:
         first = (
