@@ -112,6 +112,6 @@ def test_the_report_is_self_contained_and_users_text_stays_text(toy, tmp_path):
     assert all(source.startswith("data:") for _, source in sources)
     clip = next(source for tag, source in sources if tag == "audio").partition(",")[2]
     assert soundfile.info(io.BytesIO(base64.b64decode(clip))).duration in (0.75, 0.8125)
-    assert any(attributes.get("class") == "pair delete" for _, attributes in page.tags[20:])
+    assert sum(attributes.get("class") == "pair delete" for _, attributes in page.tags) > 1  # one is the key
     assert "is not a run folder" in run("report", tmp_path / "data", "--output", output).err
     assert "ends in .html" in run("report", first, "--output", first / "run.json").err
