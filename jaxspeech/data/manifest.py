@@ -3,69 +3,31 @@
 import json
 import logging
 import math
-import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path, read_lines, read_text
 from jaxspeech.core.remote import is_remote
 from jaxspeech.data.audio import AudioError, probe_seconds, read_audio
 from jaxspeech.data.rows import ROW_EXAMPLE, parse_row
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS as DURATION_SLACK_SECONDS
+from jaxspeech.data.utterance import Utterance as Utterance
 from jaxspeech.text.quoting import quote
 
 _log = logging.getLogger(__name__)
 
 Durations = Literal["audio", "manifest"]
 
-# Codecs pad, and people round, by less than this.
-DURATION_SLACK_SECONDS = 0.25
 _MOST_LOCAL_PROBES = 50_000
 _SPOT_CHECKS = 200
 _MOST_DOUBTS = 5
 _DOWNLOAD_THREADS = 16
-
-
-class Utterance(NamedTuple):
-    """One good row, with `source` as the row spells it. Paths are made on demand: a million cost seconds."""
-
-    name: str | None
-    source: str
-    text: str
-    seconds: float
-    speaker: str | None
-    manifest: Path
-    line: int
-
-    @property
-    def audio(self) -> Path:
-        return _locate(self.manifest, self.source)
-
-    @property
-    def file_name(self) -> str:
-        return os.path.basename(self.source)  # noqa: PTH119
-
-    @property
-    def id(self) -> str:
-        """The line keeps made-up ids apart when rows share a file, or files share a name."""
-        return f"{self.audio.stem}-{self.line}" if self.name is None else self.name
-
-    @property
-    def where(self) -> str:
-        return f"{self.manifest}:{self.line}"
-
-    def duration_warning(self, actual: float) -> str | None:
-        if abs(self.seconds - actual) > DURATION_SLACK_SECONDS:
-            return (
-                f"{self.where}: duration says {self.seconds:.2f} s but audio {quote(self.source)} "
-                f"lasts {actual:.2f} s; using the audio's"
-            )
-        return None
 
 
 @dataclass(frozen=True)
@@ -77,10 +39,16 @@ class Manifest:
     problems: list[str]
     warnings: list[str]
     durations: Durations = "audio"
+    layout: str = "JSON Lines"
 
 
 def read_manifest(
-    path: Path, durations: Literal["auto", Durations] = "audio", labelled: bool = True
+    path: Path,
+    durations: Literal["auto", Durations] = "audio",
+    labelled: bool = True,
+    *,
+    use: Literal["train", "valid", "test"] | None = None,
+    allow_commands: bool = False,
 ) -> Manifest:
     """Lists every bad row in one pass. Raises only when the file as a whole is no manifest.
 

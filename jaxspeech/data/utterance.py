@@ -1,0 +1,72 @@
+"""One row of a data set, whatever its layout."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxspeech.core.files import as_path
+from jaxspeech.data.clip import Clip
+from jaxspeech.text.quoting import quote
+
+# Codecs pad, and people round, by less than this.
+DURATION_SLACK_SECONDS = 0.25
+
+
+class Part(NamedTuple):
+    """How an utterance differs from the whole of a file. `script` is the file that names the `command`."""
+
+    start: float = 0.0
+    end: float | None = None
+    channels: tuple[int, ...] = ()
+    command: str | None = None
+    script: Path | None = None
+
+
+class Utterance(NamedTuple):
+    """One good row, with `source` as the row spells it. Paths are made on demand: a million cost seconds.
+
+    `manifest` is the file that holds the row, and `line` is 0 where there is none. With a command,
+    `source` is the id of the recording.
+    """
+
+    name: str | None
+    source: str
+    text: str
+    seconds: float
+    speaker: str | None
+    manifest: Path
+    line: int
+    part: Part | None = None
+
+    @property
+    def audio(self) -> Path:
+        if self.part and self.part.script:
+            return self.part.script
+        path = as_path(self.source)
+        return path if path.is_absolute() else self.manifest.parent / self.source
+
+    @property
+    def clip(self) -> Clip:
+        part = self.part or Part()
+        return Clip(self.audio, part.start, part.end, part.channels, part.command)
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.source)  # noqa: PTH119
+
+    @property
+    def id(self) -> str:
+        """The line keeps made-up ids apart when rows share a file, or files share a name."""
+        return f"{self.audio.stem}-{self.line}" if self.name is None else self.name
+
+    @property
+    def where(self) -> str:
+        return f"{self.manifest}:{self.line}" if self.line else str(self.manifest)
+
+    def duration_warning(self, actual: float) -> str | None:
+        if abs(self.seconds - actual) > DURATION_SLACK_SECONDS:
+            return (
+                f"{self.where}: duration says {self.seconds:.2f} s but audio {quote(self.source)} "
+                f"lasts {actual:.2f} s; using the audio's"
+            )
+        return None
