@@ -4,9 +4,12 @@ import io
 import math
 import numbers
 import os
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +19,11 @@ import soxr
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.remote import is_remote, remote_errors
+from jaxspeech.data.clip import Clip
 from jaxspeech.data.containers import find_sample_chunk, mp3_states_its_length
 from jaxspeech.text.quoting import quote
 
+AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".mp4"})
 _MOST_CHANNELS = 8
 # Room for standardised audio, but not for 16-bit values stored as floats.
 _LARGEST_PEAK = 100
@@ -44,23 +49,54 @@ class AudioError(InputError):
         return f"audio {quote(name)} {fault}"
 
 
-def probe_seconds(path: Path) -> float:
+@dataclass(frozen=True)
+class AudioInfo:
+    seconds: float
+    sample_rate: int
+    channels: int
+
+
+def probe(source: Path | Clip) -> AudioInfo:
     """From the header alone, so damage inside a compressed file shows only in `read_audio`."""
+    path = source.path if isinstance(source, Clip) else source
     with _open(path, _download(path)) as sound:
-        return float(sound.frames / sound.samplerate)
+        return AudioInfo(sound.frames / sound.samplerate, sound.samplerate, sound.channels)
 
 
-def read_audio(path: Path, sample_rate: int) -> np.ndarray:
-    """The mean of the file's channels at `sample_rate`, as float32."""
+def probe_seconds(source: Path | Clip) -> float:
+    return probe(source).seconds
+
+
+def read_audio(source: Path | Clip, sample_rate: int) -> np.ndarray:
+    """The mean of the chosen channels at `sample_rate`, as float32."""
+    clip = source if isinstance(source, Clip) else Clip(source)
+    path = clip.path
     content = _download(path)
     with _open(path, content) as sound:
         samples = sound.read(sound.frames, dtype="float32", always_2d=True)
         if len(samples) < _fewest_frames(sound, path, content):
             raise AudioError(path, f"truncated: {len(samples)} of {sound.frames} samples are there")
-        source_rate = sound.samplerate
+        rate = sound.samplerate
     if not np.isfinite(samples).all():
         raise AudioError(path, "it holds NaN or infinite samples")
-    return resample(_mix(samples), source_rate, sample_rate)
+    samples = samples[round(clip.start * rate) : None if clip.end is None else round(clip.end * rate)]
+    if clip.channels and samples.shape[1] > 1:
+        samples = samples[:, list(clip.channels)]
+    return resample(_mix(samples), rate, sample_rate)
+
+
+def audio_blocks(source: Path | Clip, sample_rate: int) -> Iterator[np.ndarray]:
+    yield read_audio(source, sample_rate)
+
+
+@contextmanager
+def spooled(file: BinaryIO) -> Iterator[Path]:
+    """A pipe's bytes as a temporary file, which can be read twice and out of order."""
+    with tempfile.TemporaryDirectory(prefix="jaxspeech-") as folder:
+        path = Path(folder) / "audio"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield path
 
 
 def resample(samples: np.ndarray, source_rate: float, target_rate: float) -> np.ndarray:
