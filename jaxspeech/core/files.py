@@ -1,23 +1,36 @@
-"""Reading users' text files, and writing ours so that a crash leaves none half done."""
+"""Local and `gs://` files. Ours are written so that a crash leaves none half done."""
 
-import codecs
-import io
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.remote import is_remote, remote_errors, remote_path
+from jaxspeech.core.text_files import check_nesting, parse_json, read_json, read_lines, read_text, text_lines
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKED_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+__all__ = [
+    "as_path",
+    "check_nesting",
+    "check_version",
+    "exists",
+    "folder_names",
+    "make_folder",
+    "parse_json",
+    "read_bytes",
+    "read_json",
+    "read_lines",
+    "read_text",
+    "remove_folder",
+    "replace_folder",
+    "text_lines",
+    "user_path",
+    "write_atomic",
+    "write_json",
+]
 
 
 def as_path(source: str | os.PathLike[str]) -> Path:
@@ -37,55 +50,6 @@ def read_bytes(path: Path) -> bytes:
             return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
-
-
-def text_lines(file: Any) -> Iterator[str]:
-    """Those of a binary file that can seek, decoded as `read_text` does."""
-    encoding = _encoding(file.read(4))
-    file.seek(0)
-    return io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
-
-
-def read_text(path: Path) -> str:
-    """UTF-8 whatever the locale, unless a byte-order mark says otherwise. Lines end in LF."""
-    raw = read_bytes(path)
-    encoding = _encoding(raw)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not {encoding.upper()} text; save the file as UTF-8") from error
-    if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text (it holds zero bytes); save the file as UTF-8")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of `read_text`, without holding the whole file."""
-    with suppress(OSError, UnicodeError), remote_errors(path), path.open("rb") as file:
-        buffered = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
-        for line in io.TextIOWrapper(buffered, _encoding(buffered.peek(4))):
-            if "\0" in line:
-                break
-            yield line
-        else:
-            return
-    read_text(path)  # raises, with the cause and its line
-    raise InputError(f"{path}: changed or failed while it was being read")
-
-
-def _encoding(start: bytes) -> str:
-    return next((name for marks, name in _MARKED_ENCODINGS if start.startswith(marks)), "utf-8")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected a JSON object")
-    return content
 
 
 def write_atomic(path: Path, *content: str | bytes | memoryview) -> None:

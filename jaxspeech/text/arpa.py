@@ -1,17 +1,15 @@
 """ARPA files, gzipped or not."""
 
 import gzip
-import io
 import math
 import re
-import zlib
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import read_bytes, text_lines
 from jaxspeech.text.ngram import END, IMPOSSIBLE, START, NGram, Table, ids_of, keys_of
 from jaxspeech.text.quoting import quote
@@ -27,16 +25,8 @@ def read_arpa(path: Path) -> NGram:
 def parse_arpa(content: bytes, path: Path) -> NGram:
     if content.startswith(b"mmap lm "):
         raise InputError(f"{path}: is a KenLM binary; give the ARPA file that it was built from")
-    try:
-        with gzip.open(io.BytesIO(content)) if content[:2] == b"\x1f\x8b" else io.BytesIO(content) as file:
-            numbered = enumerate(text_lines(file), 1)
-            return _parse(
-                ((number, text) for number, line in numbered if (text := line.strip(" \t\n"))), path
-            )
-    except (EOFError, OSError, zlib.error) as error:
-        raise InputError(f"{path}: damaged gzip data: {first_line(error)}") from error
-    except UnicodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8") from error
+    numbered = enumerate(text_lines(content, path), 1)
+    return _parse(((number, text) for number, line in numbered if (text := line.strip(" \t\n"))), path)
 
 
 def format_arpa(model: NGram, gzipped: bool) -> bytes:
