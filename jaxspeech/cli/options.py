@@ -76,7 +76,10 @@ def read_hotwords(text: str) -> list[str]:
 
 
 def add_data_options(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a JSONL manifest")
+    parser.add_argument("data", metavar="DATA", help="a manifest, table or corpus folder; see docs/data.md")
+    parser.add_argument(
+        "--allow-commands", action="store_true", help="run the piped commands in a Kaldi or Lhotse data set"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
