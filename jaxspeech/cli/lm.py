@@ -2,20 +2,26 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists, make_folder, read_lines, user_path, write_atomic
 from jaxspeech.text import HIGHEST_ORDER
 
+_DATA_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".scp")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("text", metavar="TEXT", nargs="+", help="a sentence a line, or a .jsonl manifest")
+    parser.add_argument("text", metavar="TEXT", nargs="+", help="a sentence a line, or a data set")
     parser.add_argument("--output", "-o", metavar="ARPA", required=True, help="gzipped if it ends in .gz")
     parser.add_argument(
         "--order", type=int, choices=range(1, HIGHEST_ORDER + 1), default=3, help="(default: 3)"
     )
     parser.add_argument("--case", choices=("keep", "lower", "upper"), default="keep", help="(default: keep)")
     parser.add_argument("--punctuation", choices=("keep", "remove"), default="keep", help="(default: keep)")
+    parser.add_argument(
+        "--allow-commands", action="store_true", help="run the piped commands in a Kaldi or Lhotse data set"
+    )
 
 
 def run(options: Namespace) -> int:
@@ -29,7 +35,8 @@ def run(options: Namespace) -> int:
     )
     if exists(output) and not output.name.lower().removesuffix(".gz").endswith((".arpa", ".lm")):
         raise InputError(f"{output}: exists, and is replaced only if its name ends in .arpa or .arpa.gz")
-    sentences = (sentence_words(line, normalizer) for name in options.text for line in _lines(name))
+    lines = (line for name in options.text for line in _lines(user_path(name), options.allow_commands))
+    sentences = (sentence_words(line, normalizer) for line in lines)
     model = estimate(filter(None, sentences), options.order)
     make_folder(output.parent)
     write_atomic(output, format_arpa(model, gzipped=output.suffix.lower() == ".gz"))
@@ -39,12 +46,14 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _lines(name: str) -> Iterator[str]:
+def _lines(path: Path, allow_commands: bool) -> Iterator[str]:
     from jaxspeech.data.manifest import read_manifest
 
-    if (path := user_path(name)).suffix.lower() not in (".jsonl", ".json"):
+    if path.name == "text" and exists(path) and exists(path.with_name("wav.scp")):
+        path = path.parent  # each line of Kaldi's starts with an id
+    if not (path.is_dir() or path.name.lower().removesuffix(".gz").endswith(_DATA_SUFFIXES)):
         return (line.removeprefix("\ufeff") for line in read_lines(path))
-    if (manifest := read_manifest(path)).problems:
+    if (manifest := read_manifest(path, "manifest", use="train", allow_commands=allow_commands)).problems:
         raise InputError(
             f"{manifest.problems[0]} ({len(manifest.problems)} bad rows; jaxspeech inspect lists them)"
         )

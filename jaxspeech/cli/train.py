@@ -85,7 +85,8 @@ def _summarize(prepared: "SpeechRun", verdict: "Verdict | None") -> None:
         print(f"The encoder is in {model}. Fine-tune it next:")
         print(f"  jaxspeech train wav2vec2_finetune init={model} data.train=LABELLED.jsonl")
         return
-    clip = (prepared.dataset.valid or prepared.dataset.train)[0].audio
+    first = (prepared.dataset.valid or prepared.dataset.train)[0].clip
+    clip = "YOUR.wav" if first.command else first.path
     what = "adapter" if prepared.adapter else "model"
     print(f"The {what} is in {model}. Try next:")
     print(f"  jaxspeech transcribe {shlex.quote(str(clip))} --model {model}")

@@ -47,14 +47,25 @@ def encode_examples(
     words = _PackedWords(tokenizer)
     examples, problems = Examples([], [], words.dtype), []
     for utterance in utterances:
+        if utterance.seconds > max_seconds:
+            problems += overlong([utterance], max_seconds)
+            continue
         try:
-            if utterance.seconds > max_seconds:
-                raise InputError(f"lasts {utterance.seconds:.1f} s, over data.max_seconds={max_seconds:g}")
             examples.packed.append(words.pack(utterance.text))
             examples.utterances.append(utterance)
         except InputError as error:
             problems.append(f"{utterance.where}: {error}")
     return examples, problems
+
+
+def overlong(utterances: Sequence[Utterance], max_seconds: float) -> list[str]:
+    """A problem for each that is too long to train on."""
+    return [
+        f"{row.where}: lasts {row.seconds:.1f} s, over data.max_seconds={max_seconds:g}; "
+        "cut it up with jaxspeech align AUDIO TEXT --cut DIR"
+        for row in utterances
+        if row.seconds > max_seconds
+    ]
 
 
 class _PackedWords(dict[str, bytes]):

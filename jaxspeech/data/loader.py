@@ -1,5 +1,6 @@
 """Turns planned batches into arrays, on background threads."""
 
+import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,21 @@ from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.core.loading import LoadedBatch, Position, prefetched
 from jaxspeech.core.model import Batch
 from jaxspeech.core.padded import Padded
-from jaxspeech.data.audio import change_speed, read_audio
+from jaxspeech.data.audio import audio_blocks, change_speed, probe
+from jaxspeech.data.clip import Clip
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.data.plan import Bucket, PlannedBatch
+
+
+def read_start(clip: Clip, sample_rate: int, most: int) -> np.ndarray:
+    """At most so many samples. A file of hours that a row says is short is not decoded to its end."""
+    blocks, count = [np.zeros(0, np.float32)], 0
+    for block in audio_blocks(clip, sample_rate):
+        blocks.append(block)
+        if (count := count + len(block)) >= most:
+            break
+    return np.concatenate(blocks)[:most]
 
 
 @dataclass(frozen=True)
@@ -59,9 +71,12 @@ class Loader:
     def _waveform(
         self, utterance: Utterance, speed: float, bucket: Bucket, warnings: list[str]
     ) -> np.ndarray:
-        samples = read_audio(utterance.audio, self.sample_rate)
+        clip = utterance.clip
+        samples = read_start(clip, self.sample_rate, math.ceil((bucket.samples + 1) * speed))
         changed, seconds = change_speed(samples, speed), len(samples) / self.sample_rate
         if len(changed) > bucket.samples:
+            if clip.end is None:
+                seconds = max(seconds, probe(clip).seconds - clip.start)
             raise InputError(
                 f"the audio lasts {seconds:.2f} s, not the {utterance.seconds:.2f} s stated for it"
             )

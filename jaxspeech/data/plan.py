@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -42,6 +43,38 @@ class BatchSize:
         return max(min(limit // each for limit, each in limits if limit is not None), 1)
 
 
+class Mix:
+    """Sets that lie end to end, each with its share of the draws. An epoch draws as many as they hold.
+
+    Each set is read round and round in one fixed order, so none of it is repeated before all is seen.
+    """
+
+    def __init__(self, sizes: Sequence[int], weights: Sequence[float], seed: int) -> None:
+        exact = [Fraction(weight) for weight in weights]
+        self._per_epoch = [weight / sum(exact) * sum(sizes) for weight in exact]
+        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1]))
+        self._cycles = [
+            end - size + generator.permutation(size)
+            for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)
+        ]
+
+    def drawn(self, epoch: int) -> np.ndarray:
+        """Each set goes on where the epoch before left it."""
+        return np.concatenate(
+            [
+                cycle[np.arange(int(epoch * draws), int((epoch + 1) * draws)) % len(cycle)]
+                for cycle, draws in zip(self._cycles, self._per_epoch, strict=True)
+            ]
+        )
+
+    def most_repeats(self) -> np.ndarray:
+        """How often one epoch can draw each utterance."""
+        sizes = list(map(len, self._cycles))
+        return np.repeat(
+            [-(-draws // size) for draws, size in zip(self._per_epoch, sizes, strict=True)], sizes
+        )
+
+
 class BatchPlan:
     """A pure function of the lengths, the seed and the batch size, so a `Position` is enough to resume."""
 
@@ -53,22 +86,25 @@ class BatchPlan:
         buckets: int,
         speeds: Sequence[float],
         seed: int,
+        mix: Mix | None = None,
     ) -> None:
         self._speeds = np.asarray(speeds)
-        self._seed = seed
+        self._seed, self._mix = seed, mix
         self._batch_counts: dict[int, int] = {}
         # Two spare samples, because resampling and the change of speed each round the length.
         lengths = np.ceil(samples[:, None] / self._speeds).astype(np.int64) + 2
         widths = _least_padding_widths(-(-lengths.ravel() // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, buckets)
         self._bucket_of = np.searchsorted(widths, lengths).astype(np.uint8)
         self.buckets = []
+        repeats = mix.most_repeats() if mix else np.ones(len(samples), int)
         for index, width in enumerate(widths):
             members = (self._bucket_of == index).any(axis=1)
             longest = max(int(labels[members].max()), 1)
-            self.buckets.append(Bucket(min(size.rows(width, longest), int(members.sum())), width, longest))
+            rows = min(size.rows(width, longest), int(repeats[members].sum()))
+            self.buckets.append(Bucket(rows, width, longest))
 
     def epoch(self, epoch: int, first: int = 0) -> Iterator[PlannedBatch]:
-        """Every utterance once, at one of the speeds, less the batches before `first`."""
+        """Every utterance once, or the mix's draws, at one of the speeds, less the batches before `first`."""
         generator, order, speeds = self._shuffle(epoch)
         bucket_of = self._bucket_of[order, speeds]
         by_bucket = np.argsort(bucket_of, kind="stable")
@@ -105,7 +141,7 @@ class BatchPlan:
 
     def _shuffle(self, epoch: int) -> tuple[np.random.Generator, np.ndarray, np.ndarray]:
         generator = np.random.default_rng([self._seed, epoch])
-        order = generator.permutation(len(self._bucket_of))
+        order = generator.permutation(self._mix.drawn(epoch) if self._mix else len(self._bucket_of))
         return generator, order, generator.integers(len(self._speeds), size=len(order))
 
 

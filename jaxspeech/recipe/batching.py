@@ -11,7 +11,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.loader import Loader
 from jaxspeech.data.manifest import DURATION_SLACK_SECONDS
-from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket
+from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket, Mix
 from jaxspeech.recipe.config import Config
 from jaxspeech.recipe.extras import Extras
 from jaxspeech.text.tokenizer import Tokenizer
@@ -22,13 +22,15 @@ def sample_counts(examples: Examples, rate: int) -> np.ndarray:
     return np.asarray(np.rint(examples.seconds() * rate), np.int32)
 
 
-def make_plan(config: Config, examples: Examples, rate: int) -> BatchPlan:
+def make_plan(config: Config, examples: Examples, rate: int, sizes: Sequence[int] = ()) -> BatchPlan:
+    """With the `sizes` of the sets that make up the examples, `data.weights` applies."""
     data, samples = config.data, sample_counts(examples, rate)
     if data.durations == "manifest":
         samples += round(DURATION_SLACK_SECONDS * rate)
     budget = None if data.batch_seconds is None else round(data.batch_seconds * rate)
     size = BatchSize(budget, data.batch_tokens, data.batch_utterances)
-    return BatchPlan(samples, examples.label_counts(), size, data.buckets, data.speeds, config.seed)
+    mix = Mix(sizes, data.weights, config.seed) if sizes and data.weights else None
+    return BatchPlan(samples, examples.label_counts(), size, data.buckets, data.speeds, config.seed, mix)
 
 
 def empty_row(bucket: Bucket, needs: Needs) -> Batch:

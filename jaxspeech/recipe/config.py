@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
@@ -24,9 +24,16 @@ _SIZES = [f"data.{key}" for key in SIZE_KEYS]
 _RIVALS = {"train.epochs": ["train.steps"]} | dict.fromkeys(_SIZES, _SIZES)
 
 
+def _one_or_several(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError("it should be a data set or a [list] of them; their shares go in data.weights")
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 @dataclass(frozen=True)
 class DataConfig:
-    train: str | None = None
+    train: Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_or_several)] = None
+    weights: Annotated[tuple[PositiveFloat, ...], AS_LIST] = ()
     valid: str | None = None
     lexicon: str | None = None
     valid_share: Rate = 0.05
@@ -41,6 +48,16 @@ class DataConfig:
     max_seconds: PositiveFloat = 40.0
     max_bad_share: Share = 0.01
     workers: Positive = 2
+    allow_commands: bool = False
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        return (self.train,) if isinstance(self.train, str) else self.train or ()
+
+    @property
+    def names(self) -> str:
+        """Of the training sets, for messages."""
+        return ", ".join(self.sets)
 
     @property
     def size_keys(self) -> str:

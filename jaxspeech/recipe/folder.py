@@ -8,6 +8,7 @@ from typing import Self
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.settings import dump_settings
 from jaxspeech.recipe.config import Config
+from jaxspeech.recipe.dataset import Dataset, read_dataset
 from jaxspeech.recipe.start import model_section, model_settings
 from jaxspeech.recipe.words import phone_tokenizer
 from jaxspeech.text.stored_lm import StoredLm
@@ -36,6 +37,11 @@ class SpeechFolder(RunFolder):
         if config.data.durations == "auto":  # version 1 did not write this key
             config = replace(config, data=replace(config.data, durations="audio"))
         return config
+
+    def dataset(self, config: Config) -> Dataset:
+        return read_dataset(
+            config.data, self.path, not config.pretrains, self.record if self.resuming else None
+        )
 
     def saved_tokenizer(self) -> Tokenizer:
         """A resumed run keeps its vocabulary, whatever a newer SentencePiece would make of the text."""
@@ -76,7 +82,7 @@ class SpeechFolder(RunFolder):
         self.check_same_settings(all_keys(self.config), all_keys(config))
         if self.record.get("data") != data:
             raise self.refusal(
-                f"the training utterances in {config.data.train} have changed, or those held out of them"
+                f"the training utterances in {config.data.names} have changed, or those held out of them"
             )
 
     def check_same_lexicon(self, config: Config, saved: Tokenizer) -> None:
@@ -89,4 +95,6 @@ class SpeechFolder(RunFolder):
 
 def all_keys(config: Config) -> dict[str, object]:
     """With the defaults of the model's keys, which an older release may not have written."""
-    return flattened(dump_settings(config) | {"model": model_section(*model_settings(config.model))})
+    keys = flattened(dump_settings(config) | {"model": model_section(*model_settings(config.model))})
+    del keys["data.allow_commands"]  # a permission, which alters no result
+    return keys

@@ -12,7 +12,6 @@ from jaxspeech.data.corpus import fingerprint
 from jaxspeech.data.examples import encode_examples
 from jaxspeech.data.manifest import Utterance, read_manifest
 from jaxspeech.recipe.batching import PlainBatches
-from jaxspeech.recipe.dataset import read_dataset
 from jaxspeech.recipe.folder import SpeechFolder
 from jaxspeech.train.landscape import LandscapeOptions, write_landscape
 from jaxspeech.train.mesh import Placement
@@ -32,7 +31,7 @@ def speech_landscape(
     examples, problems = encode_examples(chosen, bundle.tokenizer, config.data.max_seconds)
     _name(problems)
     if not examples:
-        raise InputError(f"{data or config.data.train}: none of the sampled rows can be used")
+        raise InputError(f"{data or config.data.names}: none of the sampled rows can be used")
 
     def batches(placement: Placement) -> list[Batch]:
         loaded = list(PlainBatches(config, examples, structure.model, bundle.tokenizer, placement)(1))
@@ -47,15 +46,21 @@ def speech_landscape(
 def _utterances(folder: SpeechFolder, data: str | None) -> list[Utterance]:
     config = folder.config
     if data is not None:
-        manifest = read_manifest(user_path(data), "auto", not config.pretrains)
+        manifest = read_manifest(
+            user_path(data),
+            "auto",
+            not config.pretrains,
+            use="train",
+            allow_commands=config.data.allow_commands,
+        )
         _name(manifest.problems)
         return manifest.utterances
     try:
-        train = read_dataset(config.data, folder.path, not config.pretrains).train
+        train = folder.dataset(config).train
     except InputError as error:
         raise InputError(f"{error}; if the run's data have moved, give --data") from error
     if fingerprint(train) != folder.record.get("data"):
-        _log.warning("%s has changed since the run was trained on it", config.data.train)
+        _log.warning("%s has changed since the run was trained on it", config.data.names)
     return train
 
 

@@ -18,7 +18,7 @@ from jaxspeech.data.corpus import fingerprint
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.recipe.batching import make_plan, sample_counts
 from jaxspeech.recipe.config import Config, TokenizerConfig
-from jaxspeech.recipe.dataset import Dataset, read_dataset, write_synthetic
+from jaxspeech.recipe.dataset import Dataset, write_synthetic
 from jaxspeech.recipe.extras import Extras
 from jaxspeech.recipe.folder import SpeechFolder, all_keys
 from jaxspeech.recipe.run import SpeechRun
@@ -48,8 +48,12 @@ def prepared(config: Config) -> Iterator[SpeechRun]:
 
 
 def _check(config: Config) -> None:
-    if config.data.train is None:
+    if not config.data.sets:
         raise InputError("no training data; add data.train=MANIFEST.jsonl")
+    if (weights := len(config.data.weights)) not in (0, sets := len(config.data.sets)):
+        raise InputError(
+            f"data.weights has {weights} values, but data.train has {sets}; give one for each set"
+        )
     for_fine_tuning = {
         "lora.rank": config.lora.rank,
         "lm.order": config.lm.order,
@@ -66,19 +70,21 @@ def _prepare(config: Config, check_hold: Callable[[], None]) -> SpeechRun:
         folder = SpeechFolder(user_path(config.output))
         config = _as_when_saved(config, folder.config) if folder.resuming else config
         precision = Precision.parse(config.precision)
-        dataset = read_dataset(config.data, folder.path, labelled=not config.pretrains)
+        dataset = folder.dataset(config)
+        dataset.refuse_overlong(config.data.max_seconds)
         start = find_start(config, folder.record.get("inherited") if folder.resuming else None)
-        data = replace(config.data.with_size(), durations=dataset.durations)
+        data = config.data.with_size()
+        data = replace(data, durations=dataset.durations) if data.durations == "auto" else data
         config = replace(config, precision=str(precision), model=start.model_section, data=data)
         data_fingerprint = fingerprint(dataset.train)
         if folder.resuming:
             folder.check_same_run(config, data_fingerprint)
         bundle = _bundle(config, folder, start, dataset)
-        examples = dataset.encode(bundle.tokenizer, data.max_seconds)
+        examples, sizes = dataset.encode(bundle.tokenizer, data.max_seconds)
         model = bundle.structure(precision).model
         extras = Extras(model.needs, examples, bundle.tokenizer, config.seed)
         (short_rows := ShortRows(examples)).find(model, sample_counts(examples, model.sample_rate))
-        plan = make_plan(config, examples, model.sample_rate)
+        plan = make_plan(config, examples, model.sample_rate, sizes)
         steps = config.train.steps or sum(map(plan.batches_in, range(config.train.epochs)))
         bundle, parameters = _with_parameters(bundle, config, start, dataset, folder.resuming)
         folder.check_can_go_on(steps, bundle.adapter)
@@ -90,7 +96,8 @@ def _prepare(config: Config, check_hold: Callable[[], None]) -> SpeechRun:
         first, *_ = hosts.exchange(np.asarray(parameters[name]).tolist())
         parameters[name] = jnp.array(first, jnp.float32)
     trainer = Trainer(structure, parameters, config, steps)
-    folder.begin(config, bundle.adapter, {"data": data_fingerprint, "inherited": start.inherited})
+    record = {"data": data_fingerprint, "inherited": start.inherited, **dataset.record}
+    folder.begin(config, bundle.adapter, record)
     with hosts.together():
         if hosts.is_main():
             folder.save_vocabulary(bundle.tokenizer, bundle.lm)
@@ -105,6 +112,7 @@ def _prepare(config: Config, check_hold: Callable[[], None]) -> SpeechRun:
         dataset=dataset,
         data_fingerprint=data_fingerprint,
         examples=examples,
+        set_sizes=sizes,
         short_rows=short_rows,
         plan=plan,
         extras=extras,

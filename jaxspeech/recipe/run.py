@@ -43,6 +43,7 @@ class SpeechRun(Run):
     dataset: Dataset
     data_fingerprint: str
     examples: Examples
+    set_sizes: list[int]
     short_rows: ShortRows
     plan: BatchPlan
     extras: Extras
@@ -58,10 +59,10 @@ class SpeechRun(Run):
             "no labels" if self.config.pretrains else f"{len(self.bundle.tokenizer)} tokens in the vocabulary"
         )
         _log.info(f"{self._amount}, {tokens}, {len(self.plan.buckets)} buckets, {self.steps} steps")
+        if len(data.sets) > 1:
+            _log.info("mixed: %s", self._mix)
         if data.valid is None and data.train != SYNTHETIC_DIGITS:
-            _log.info(
-                "no data.valid: %d training utterances are held out for validation", len(self.dataset.valid)
-            )
+            self.dataset.announce_held_out()
         if data.durations == "manifest":
             _log.info("lengths are taken from the manifest; each clip is checked when it is loaded")
         if longest.rows < (places := jax.device_count() * self.trainer.most_parts):
@@ -108,7 +109,8 @@ class SpeechRun(Run):
         labels = f"{len(tokenizer)} tokens of kind {tokenizer.kind}; {tokenizer.normalizer}"
         buckets = ", ".join(f"{bucket.rows} x {self._length(bucket)}" for bucket in self.plan.buckets)
         return [
-            ("manifest", f"{data.train}: {self._amount}; {bad} bad rows; lengths from the {data.durations}"),
+            ("manifest", f"{data.names}: {self._amount}; {bad} bad rows; lengths from the {data.durations}"),
+            *[("mix", self._mix)] * (len(data.sets) > 1),
             ("validation", f"{data.valid or 'held out'}: {len(self.dataset.valid)} utterances"),
             ("labels", "none" if self.config.pretrains else labels),
             ("shuffle", f"each epoch, with seed {self.config.seed}"),
@@ -166,6 +168,14 @@ class SpeechRun(Run):
     @property
     def _amount(self) -> str:
         return f"{len(self.examples)} utterances, {self.examples.seconds().sum() / 60:.1f} minutes"
+
+    @property
+    def _mix(self) -> str:
+        weights = self.config.data.weights or self.set_sizes
+        return ", ".join(
+            f"{weight / sum(weights):.1%} from {name} ({size} utterances)"
+            for name, size, weight in zip(self.config.data.sets, self.set_sizes, weights, strict=True)
+        )
 
     def _row(self, bucket: Bucket) -> Batch:
         return empty_row(bucket, self.structure.model.needs)

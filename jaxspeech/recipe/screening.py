@@ -10,7 +10,6 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
 from jaxspeech.data.examples import Examples
-from jaxspeech.data.manifest import Manifest
 from jaxspeech.text.quoting import quote
 
 _log = logging.getLogger(__name__)
@@ -19,12 +18,13 @@ _ROWS_AT_ONCE = 4096
 
 
 class BadRows:
-    """The rows of one manifest that cannot be used. Each is named once."""
+    """Those of so many rows that cannot be used. Each is named once, and counts in the `whole` too."""
 
-    def __init__(self, manifest: Manifest, max_share: float) -> None:
-        self._rows = len(manifest.utterances) + len(manifest.problems)
-        self._max_share = max_share
+    def __init__(self, rows: int, max_share: float, whole: "BadRows | None" = None) -> None:
+        self._rows, self._max_share, self._whole = rows, max_share, whole
         self._named: set[str] = set()
+        if whole is not None:
+            whole._rows += rows
 
     def __len__(self) -> int:
         return len(self._named)
@@ -37,6 +37,8 @@ class BadRows:
         new = [problem for problem in problems if problem not in self._named]
         tolerated = self.tolerates(new)
         self._named.update(new)
+        if self._whole is not None:
+            self._whole._named.update(new)
         if tolerated:
             for problem in new:
                 _log.warning("%s; left out", problem)

@@ -13,7 +13,8 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import path_matches
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.data.audio import AudioError, read_audio
+from jaxspeech.data.audio import AudioError
+from jaxspeech.data.loader import read_start
 from jaxspeech.data.manifest import Utterance
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.nn.lora import is_low_rank, merged
@@ -223,7 +224,7 @@ def _sample(utterances: Sequence[Utterance], sample_rate: int) -> Iterator[Padde
     chosen = chosen[:: int(seconds / _MEASURED_SECONDS_IN_ALL) + 1]
     for utterance in chosen:
         try:
-            yield Padded.from_rows([read_audio(utterance.audio, sample_rate)[:width]], width)
+            yield Padded.from_rows([read_start(utterance.clip, sample_rate, width)], width)
         except AudioError as error:  # the loader names and counts an unreadable clip
             problems.append(f"{utterance.where}: {error}")
     if len(problems) > len(chosen) / 2:

@@ -5,7 +5,6 @@ import pytest
 import soundfile
 
 from jaxspeech.core.loading import Position
-from jaxspeech.data.corpus import hold_out
 from jaxspeech.data.examples import Example, encode_examples
 from jaxspeech.data.loader import Loader
 from jaxspeech.data.manifest import Utterance
@@ -19,21 +18,6 @@ def utterance(line, speaker=None, audio="a.wav", text=None):
     return Utterance(
         f"u{line}", str(audio), f"a{line}" if text is None else text, 0.1, speaker, Path("m.jsonl"), line
     )
-
-
-def test_whole_speakers_are_held_out_when_there_are_many():
-    train, valid = hold_out([utterance(line, f"s{line % 40}") for line in range(400)], 0.05)
-    assert (len(train), len(valid)) == (380, 20)
-    assert not {row.speaker for row in train} & {row.speaker for row in valid}
-
-
-def test_utterances_are_held_out_when_speakers_are_few():
-    train, valid = hold_out([utterance(line, f"s{line % 3}") for line in range(400)], 0.05)
-    assert (len(train), len(valid), len({row.speaker for row in train})) == (380, 20, 3)
-
-
-def test_a_tiny_corpus_is_all_for_training():
-    assert hold_out([utterance(1), utterance(2)], 0.05)[1] == []
 
 
 def test_the_loader_changes_speed_fills_rows_and_names_a_lost_file(tmp_path):

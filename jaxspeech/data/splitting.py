@@ -1,0 +1,122 @@
+"""Divides a corpus so that no speaker is on both sides. Names decide the split; no seed moves it."""
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.text.quoting import quote
+
+# A run keeps the rule that it began with. Rule 1 held out a speaker only within twice the share.
+NEWEST_RULE = 2
+_MOST_HELD_OUT = 2000
+_LARGEST_SPEAKER = 0.2
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    """`speakers` are those held out whole; with none, `reason` says why."""
+
+    train: list[Utterance]
+    valid: list[Utterance]
+    speakers: tuple[str, ...] = ()
+    reason: str = ""
+
+    def describe(self) -> str:
+        if not self.valid:
+            return "nothing is held out for validation, as data.valid_share is too small for these rows"
+        amount = f"{len(self.valid)} training utterances are held out for validation"
+        if not self.speakers:
+            return f"{amount}; not whole speakers, as {self.reason}"
+        return f"{amount}: all those of {name_speakers(self.speakers)}"
+
+
+def name_speakers(speakers: Sequence[str]) -> str:
+    more = len(speakers) - _MOST_NAMED
+    named = ", ".join(map(quote, speakers[:_MOST_NAMED])) + f" and {more} more" * (more > 0)
+    return f"speaker{'s' * (len(speakers) > 1)} {named}"
+
+
+def hold_out(utterances: Sequence[Utterance], share: float, rule: int = NEWEST_RULE) -> Split:
+    """Whole speakers where that is not too much to lose from training, or to transcribe each time."""
+    wanted = min(int(share * len(utterances)), _MOST_HELD_OUT)
+    reason = why_not_by_speaker(utterances)
+    if not reason and (held := _held_speakers(utterances, share, wanted, rule)) is not None:
+        train, valid = _divided(utterances, held)
+        return Split(train, valid, tuple(sorted({str(row.speaker) for row in valid})))
+    held = _nearest(_groups(utterances, _recital), wanted, len(utterances) - 1)
+    return Split(*_divided(utterances, held), reason=reason or "the speakers are too few to spare one")
+
+
+def why_not_by_speaker(utterances: Sequence[Utterance]) -> str | None:
+    unnamed = sum(row.speaker is None for row in utterances)
+    if unnamed:
+        return f"{unnamed} of {len(utterances)} rows name no speaker"
+    return "all rows have the same speaker" if len({row.speaker for row in utterances}) == 1 else None
+
+
+def split_by_speaker(
+    utterances: Sequence[Utterance], shares: Mapping[str, float]
+) -> dict[str, list[Utterance]]:
+    """A part near each share, never empty, and the rest as `train`. Each keeps the rows' order."""
+    alone = len({row.speaker for row in utterances}) == 1
+    groups = list(_groups(utterances, lambda row: _recital(row) if alone else row.speaker or _recital(row)))
+    if len(groups) <= len(shares):
+        what = "different utterance(s)" if why_not_by_speaker(utterances) else "speakers"
+        raise InputError(f"{len(groups)} {what} cannot be split into {len(shares) + 1} parts")
+    parts = {}
+    for later, (name, share) in zip(range(len(shares), 0, -1), shares.items(), strict=True):
+        # The largest are kept back, one for each part that is still to come.
+        kept = {group[0] for group in sorted(groups, key=len)[-later:]}
+        free = [group for group in groups if group[0] not in kept]
+        held = _nearest(free, round(share * len(utterances)), len(utterances)) or set(min(free, key=len))
+        parts[name] = [utterances[index] for index in sorted(held)]
+        groups = [group for group in groups if group[0] not in held]
+    return {"train": [utterances[index] for index in sorted(itertools.chain(*groups))], **parts}
+
+
+def _held_speakers(utterances: Sequence[Utterance], share: float, wanted: int, rule: int) -> set[int] | None:
+    groups = list(_groups(utterances, lambda row: str(row.speaker)))
+    held = _nearest(groups, wanted, len(utterances) - 1)
+    if rule == 1:
+        return held if len(groups) * share >= 1 else None
+    if 2 * len(held) < wanted:  # one speaker is more than was asked for, but may be affordable
+        most = min(_LARGEST_SPEAKER * len(utterances), 2 * _MOST_HELD_OUT)
+        others = (group for group in groups if group[0] not in held and len(group) <= most)
+        held = set(min(others, key=len, default=()))
+    return held or None
+
+
+def _nearest(groups: Iterable[list[int]], wanted: int, most: int) -> set[int]:
+    """Takes in turn each group that leaves the count no further from `wanted`."""
+    held: set[int] = set()
+    for group in groups:
+        if len(held) >= wanted:
+            break
+        if len(group) <= 2 * (wanted - len(held)) and len(held) + len(group) <= most:
+            held.update(group)
+    return held
+
+
+def _recital(row: Utterance) -> str:
+    """Copies of one row stay together."""
+    return f"{row.file_name} {row.text}"
+
+
+def _divided(utterances: Sequence[Utterance], held: set[int]) -> tuple[list[Utterance], list[Utterance]]:
+    train = [utterance for index, utterance in enumerate(utterances) if index not in held]
+    return train, [utterances[index] for index in sorted(held)]
+
+
+def _groups(utterances: Sequence[Utterance], name: Callable[[Utterance], str]) -> Iterator[list[int]]:
+    """The indices of the utterances of each name, in the order of the names' checksums."""
+    checksums = np.fromiter((zlib.crc32(name(row).encode(errors="replace")) for row in utterances), np.uint32)
+    for _, alike in itertools.groupby(map(int, checksums.argsort()), checksums.__getitem__):
+        named = sorted((name(utterances[index]), index) for index in alike)
+        for _, group in itertools.groupby(named, lambda pair: pair[0]):
+            yield [index for _, index in group]

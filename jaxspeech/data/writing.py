@@ -1,0 +1,120 @@
+"""Writes utterances of any layout as our JSON Lines manifests."""
+
+import io
+import itertools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import soundfile
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import make_folder, read_bytes, remove_folder, write_atomic
+from jaxspeech.core.remote import is_remote
+from jaxspeech.data.audio import probe, read_audio
+from jaxspeech.data.clip import Clip
+from jaxspeech.data.manifest import Utterance
+
+_HIGHEST_FLAC_RATE = 655_350
+
+
+class ManifestWriter:
+    """For manifests in `folder`. Sound that has no lasting file of its own gets one in the new `audio`."""
+
+    def __init__(self, folder: Path, audio: Path, labelled: bool) -> None:
+        self._folder, self._audio, self._labelled = folder, audio, labelled
+        self._numbers = itertools.count()
+        self._route = cache(self._route_to)
+
+    def write(self, manifests: Mapping[Path, Sequence[Utterance]]) -> int:
+        """Returns how many ids were changed, to keep them unique over all the manifests."""
+        utterances = list(itertools.chain(*manifests.values()))
+        ids = _unique([row.id for row in utterances])
+        make_folder(self._folder)
+        try:
+            lines = iter([self._line(row, name) for row, name in zip(utterances, ids, strict=True)])
+        except BaseException:
+            remove_folder(self._audio)  # or the next try would be refused
+            raise
+        for path, rows in manifests.items():
+            write_atomic(path, *itertools.islice(lines, len(rows)))
+        return sum(row.id != name for row, name in zip(utterances, ids, strict=True))
+
+    def _line(self, utterance: Utterance, name: str) -> bytes:
+        clip = self._lasting(utterance)
+        row: dict[str, object] = {"id": name, "audio": self._spelt(clip.path)}
+        if self._labelled:
+            row["text"] = utterance.text
+        if clip.start or clip.end is not None:
+            row["offset"] = clip.start
+        row["duration"] = round(utterance.seconds, 9)
+        if clip.channels:
+            row["channel"] = clip.channels[0] if len(clip.channels) == 1 else clip.channels
+        if utterance.speaker is not None:
+            row["speaker"] = utterance.speaker
+        try:
+            return f"{json.dumps(row, ensure_ascii=False)}\n".encode()
+        except UnicodeEncodeError:  # a file name that is not UTF-8 survives only as an escape
+            return f"{json.dumps(row)}\n".encode()
+
+    def _lasting(self, utterance: Utterance) -> Clip:
+        clip = utterance.clip
+        if clip.command is not None:
+            try:
+                return Clip(self._keep(*_encoded(clip)))
+            except InputError as error:
+                raise type(error)(f"{utterance.where}: {error}") from error
+        if utterance.manifest.suffix.lower() == ".parquet":  # its files lie in a cache, which may be emptied
+            path = self._keep(read_bytes(clip.path), clip.path.suffix)
+            return Clip(path, clip.start, clip.end, clip.channels)
+        return clip
+
+    def _keep(self, content: bytes, suffix: str) -> Path:
+        """Named by number, as an id need not be fit for a file name."""
+        make_folder(self._audio)
+        write_atomic(path := self._audio / f"{next(self._numbers):06d}{suffix}", content)
+        return path
+
+    def _spelt(self, path: Path) -> str:
+        return self._route(path.parent) + path.name
+
+    def _route_to(self, folder: Path) -> str:
+        """Relative where the two could be moved together: the manifest's parent holds both."""
+        if folder == self._audio:
+            return f"{folder.name}/"
+        if is_remote(folder):
+            return f"{folder}/"
+        # Links are followed, because `..` leads out of a link's target.
+        folder = folder.resolve()
+        if not is_remote(self._folder):
+            home = self._folder.resolve()
+            if folder == home:
+                return ""
+            if folder.is_relative_to(home) or (home.parent.name and folder.is_relative_to(home.parent)):
+                folder = Path(os.path.relpath(folder, home))
+        return f"{folder.as_posix().rstrip('/')}/"
+
+
+def _encoded(clip: Clip) -> tuple[bytes, str]:
+    """Mono at its own rate, as 24-bit FLAC where that can hold it."""
+    rate, file = probe(clip).sample_rate, io.BytesIO()
+    samples = read_audio(clip, rate)
+    fits = abs(samples).max(initial=0) <= 1 and rate <= _HIGHEST_FLAC_RATE
+    kind, subtype = ("FLAC", "PCM_24") if fits else ("WAV", "FLOAT")
+    soundfile.write(file, samples, rate, subtype, format=kind)
+    return file.getvalue(), f".{kind.lower()}"
+
+
+def _unique(names: Sequence[str]) -> list[str]:
+    """The first of each name keeps it. The others gain a number that makes no other row's name."""
+    taken, last, unique = set(names), dict[str, int](), []
+    for name in names:
+        number = last.get(name, 0) + 1
+        while number > 1 and f"{name}-{number}" in taken:
+            number += 1
+        last[name] = number
+        unique.append(name if number == 1 else f"{name}-{number}")
+        taken.add(unique[-1])
+    return unique
