@@ -57,7 +57,7 @@ def test_a_streamed_wav_is_read_whole(tmp_path, size):
         (lambda path: None, "not found"),
         (lambda path: path.mkdir(), "directory"),
         (lambda path: path.touch(), "empty"),
-        (lambda path: path.write_bytes(b"\0\0\0\x20ftypM4A " * 20), "ffmpeg"),
+        (lambda path: path.write_bytes(b"a list of things to buy\n" * 20), "unknown format.*ffmpeg"),
         (lambda path: path.write_bytes(b"RIFF\x24\0\0\0WAVEfmt "), "corrupt"),
         (lambda path: soundfile.write(path, np.zeros(0), 16000), "no samples"),
         (lambda path: soundfile.write(path, np.array([0, np.nan]), 16000, "FLOAT"), "NaN"),

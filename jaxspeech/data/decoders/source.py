@@ -1,0 +1,120 @@
+"""A recording's bytes, from a file, a bucket, a command or a pipe, in a form that can seek."""
+
+import io
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from jaxspeech.core.remote import is_remote, remote_errors
+from jaxspeech.data.clip import Clip
+from jaxspeech.data.decoders.recording import Unreadable
+from jaxspeech.text.quoting import quote
+
+_LONGEST_COMPLAINT = 300
+
+
+@dataclass(frozen=True)
+class Source:
+    """`path` names the bytes in messages, and holds them if `local`. Decoders go into `closing`."""
+
+    file: IO[bytes]
+    size: int
+    path: Path
+    local: bool
+    closing: ExitStack
+
+    def read(self, start: int, count: int) -> bytes:
+        self.file.seek(min(start, self.size))
+        return self.file.read(count)
+
+
+class Window(io.RawIOBase):
+    """Part of a source as a file of its own. It has no name, so no decoder goes by a suffix."""
+
+    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
+        self._source, self._start, self._position = source, start, 0
+        self._size = (source.size if end is None else end) - start
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        # Clamped, because an error raised inside a decoder's callback is printed and lost.
+        origin = {os.SEEK_CUR: self._position, os.SEEK_END: self._size}.get(whence, 0)
+        self._position = min(max(0, origin + offset), 2**62)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self._size - self._position))
+        data = self._source.read(self._start + self._position, count)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_source(clip: Clip) -> Iterator[Source]:
+    with ExitStack() as closing:
+        file: IO[bytes]
+        local = clip.command is None and not is_remote(clip.path)
+        if clip.command is not None:
+            file = closing.enter_context(tempfile.TemporaryFile())
+            _run(clip.command, file)
+        else:
+            file = closing.enter_context(_open_regular(clip.path) if local else _download(clip.path))
+        if not (size := file.seek(0, os.SEEK_END)):
+            raise Unreadable("the file is empty" if clip.command is None else "its command wrote nothing")
+        yield Source(file, size, clip.path, local, closing)
+
+
+@contextmanager
+def spooled(file: IO[bytes]) -> Iterator[Path]:
+    """A pipe's bytes as a temporary file, which can be read twice and out of order."""
+    with tempfile.TemporaryDirectory(prefix="jaxspeech-") as folder:
+        path = Path(folder) / "audio"
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield path
+
+
+def _open_regular(path: Path) -> IO[bytes]:
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise Unreadable("it is a directory" if path.is_dir() else "it is not a regular file")
+    return path.open("rb")
+
+
+def _download(path: Path) -> IO[bytes]:
+    with remote_errors(path):
+        return io.BytesIO(path.read_bytes())
+
+
+def _run(command: str, output: IO[bytes]) -> None:
+    # Without pipefail, a pipeline whose first program dies half-way passes for a shorter recording.
+    bash = shutil.which("bash")
+    with tempfile.TemporaryFile() as errors:
+        status = subprocess.run(
+            [bash, "-o", "pipefail", "-c", command] if bash else command,
+            shell=not bash,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+        ).returncode
+        if status:
+            ending = f"ended with exit status {status}" if status > 0 else f"was killed by signal {-status}"
+            raise Unreadable(f"the command {quote(command)} {ending}{_last_line(errors)}")
+
+
+def _last_line(errors: IO[bytes]) -> str:
+    errors.seek(max(0, errors.seek(0, os.SEEK_END) - 16 * _LONGEST_COMPLAINT))
+    lines = errors.read().decode(errors="replace").strip().splitlines()
+    return f": {quote(lines[-1][:_LONGEST_COMPLAINT])}" if lines else ""
