@@ -19,7 +19,8 @@ from jaxspeech.text.quoting import quote
 if TYPE_CHECKING:
     from jaxspeech.data.decoders.ffmpeg import FfmpegRecording
 
-_MP3_SLACK_SECONDS = 0.2
+# Encoders disagree on which frames to count.
+_MP3_SLACK_FRAMES = 2
 # Each part holds a decoder open.
 _MOST_PARTS = 1000
 
@@ -91,8 +92,7 @@ def _sphere(source: Source) -> Recording:
 def _mp3(source: Source) -> Recording:
     found = parts.mp3_parts(source)
     _check_count(len(found))
-    # Some encoders count a frame or two too few, and those cannot be decoded alone.
-    if not (playable := [part for part in found if part.frames > 2 or part.stated]):
+    if not (playable := [part for part in found if part.frames > _MP3_SLACK_FRAMES or part.stated]):
         raise Unreadable("corrupt or truncated: it holds no MP3 frames")
     recording = Joined([_mp3_part(source, part) for part in playable])
     if damaged := [part.end for part in found if part.damaged]:
@@ -101,8 +101,8 @@ def _mp3(source: Source) -> Recording:
 
 
 def _mp3_part(source: Source, part: parts.Mp3Part) -> Recording:
-    slack, length = round(_MP3_SLACK_SECONDS * part.first.rate), part.frames * part.first.samples
-    if part.stated and length < part.stated * part.first.samples - slack:
+    slack, length = _MP3_SLACK_FRAMES * part.first.samples, part.frames * part.first.samples
+    if part.stated and part.frames < part.stated - _MP3_SLACK_FRAMES:
         raise Unreadable(f"corrupt or truncated: {part.frames} of {part.stated} MP3 frames are there")
     sound = open_sound(source, Window(source, part.start, part.end))
     if part.stated:

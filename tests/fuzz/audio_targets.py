@@ -1,0 +1,36 @@
+"""Our walks through audio headers, alone and with the decoders behind them."""
+
+import contextlib
+import io
+
+from jaxspeech.data.audio import audio_blocks, probe
+from jaxspeech.data.decoders import headers, parts
+from jaxspeech.data.decoders.recording import Unreadable
+from jaxspeech.data.decoders.source import Source
+from tests.data.sounds import FORMATS, encoded, sweep
+
+_SEEDS = [encoded(name, sweep(0.0625, rate=8000), 8000) for name in FORMATS]
+_SEEDS += [b"ID3\4\0\0\0\0\0\2.." + 2 * encoded(name, sweep(0.2)) for name in ("mp3", "opus")]
+
+
+def walk_headers(data, folder):
+    source = Source(io.BytesIO(data), len(data), folder, False, contextlib.ExitStack())
+    headers.read_sphere_header(source)
+    parts.mp3_parts(source)
+    with contextlib.suppress(Unreadable):
+        headers.check_size(source, data[:32])
+    with contextlib.suppress(Unreadable):
+        parts.ogg_links(source)
+    with contextlib.suppress(Unreadable):
+        if chunk := headers.find_sample_chunk(source, data[:32]):
+            headers.check_sample_chunk(chunk)
+
+
+def decode(data, folder):
+    (folder / "sound").write_bytes(data)
+    probe(folder / "sound")
+    for _ in audio_blocks(folder / "sound", 8000):
+        pass
+
+
+TARGETS = {"audio-headers": (_SEEDS, walk_headers), "audio": (_SEEDS, decode)}
