@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxspeech.core.claims import check_claims
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import check_version, read_json, replace_folder, write_json
 from jaxspeech.core.model import Model
@@ -155,6 +156,7 @@ def _read_whole(name: str, folder: Path) -> tuple[Family, Imported]:
         return family, replace(described, parameters=parameters)
     for family in FAMILIES.values():
         if imported := family.import_folder(folder):
+            check_claims(name, dump_settings(imported.config))
             return family, imported
     if not (kind := description.get("model_type")) and (named := FunasrFolder(folder).model):
         raise InputError(f"{name}: holds FunASR's {named!r} class; docs/funasr.md lists those that load")
@@ -198,6 +200,7 @@ def _read_description(folder: Path) -> tuple[Family, Imported]:
         config = parse_settings(family.config, description["model"], "model.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    check_claims(str(path), dump_settings(config))
     if family.pretrains(config):
         return family, Imported(family.for_fine_tuning(config), None, {})
     return family, Imported(config, load_tokenizer(folder), {}, lm=StoredLm.load(folder))

@@ -6,3 +6,18 @@ LONGEST_TEXT = 1_000_000_000
 DEEPEST_NESTING = 64
 LOWEST_SAMPLE_RATE = 1_000
 HIGHEST_SAMPLE_RATE = 768_000
+
+# In characters, with every alias written out.
+LONGEST_YAML = 2_000_000
+HIGHEST_ARPA_ORDER = 32
+MOST_NGRAMS = 2_000_000_000
+MOST_TOKENS = 1_000_000
+
+# Of a model's settings.
+MOST_LAYERS = 1_000
+LARGEST_SIZE = 1_000_000
+LONGEST_WINDOW_MS = 1_000
+HIGHEST_RANK = 16_384
+# A PyTorch file may share, repeat and compress values, up to this many times its size and the allowance.
+MOST_EXPANSION = 100
+EXPANSION_ALLOWANCE = 1_000_000

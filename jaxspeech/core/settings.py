@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -9,8 +10,16 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from jaxspeech.core.errors import InputError
 
-Positive: TypeAlias = Annotated[int, Field(gt=0)]
-NonNegative: TypeAlias = Annotated[int, Field(ge=0)]
+
+def _unambiguous(value: object) -> object:
+    """Much of Europe writes ten thousand as 10.000, which pydantic would take for ten."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
+        raise ValueError(f"{value!r} could be {value[:-4]} or {value[:-4]}000; write it without the point")
+    return value
+
+
+Positive: TypeAlias = Annotated[int, Field(gt=0), BeforeValidator(_unambiguous)]
+NonNegative: TypeAlias = Annotated[int, Field(ge=0), BeforeValidator(_unambiguous)]
 PositiveFloat: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegativeFloat: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
@@ -44,7 +53,13 @@ def parse_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str
             raise SettingError(key, f"{key}: {first['ctx']['error']}".removeprefix(": ")) from error
         expected = {"dataclass_type": "it should be a section of keys", "tuple_type": "it should be a [list]"}
         cause = expected.get(first["type"], first["msg"].replace("Input", "it", 1))
+        if isinstance(first["input"], str) and re.fullmatch(r"-?\d+,[\d,eE-]+", first["input"]):
+            cause += "; write numbers with a decimal point and no commas"
         raise SettingError(key, f"{key} is {first['input']!r}, but {cause}") from error
+    except OverflowError as error:
+        raise SettingError(
+            prefix.rstrip("."), f"a number in {prefix.rstrip('.') or 'the settings'} is too large"
+        ) from error
 
 
 def dump_settings(settings: object) -> dict[str, Any]:
@@ -72,8 +87,8 @@ def _refuse_unknown(kind: Any, values: Mapping[str, Any], prefix: str, known: li
             while isinstance(value, Mapping) and value:
                 name, value = next(iter(value.items()))
                 key = f"{key}.{name}"
-            elsewhere = [other for other in known if other.endswith(f".{name}")]
-            nearest = (elsewhere or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
+            elsewhere = [other for other in known if other.endswith(f".{name.lower()}")]
+            nearest = (elsewhere or difflib.get_close_matches(key.lower()[:200], known, n=1, cutoff=0))[0]
             raise SettingError(key, f"unknown key {key!r}; did you mean {nearest!r}?")
         if sections[name] and isinstance(value, Mapping):
             _refuse_unknown(sections[name], value, f"{key}.", known)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, write_json
+from jaxspeech.core.limits import HIGHEST_RANK
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.nn.lora import DOWN, UP, Lora
 from jaxspeech.text.tokenizer import Tokenizer
@@ -54,7 +55,7 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     try:
         low_rank, lora = _take_low_rank(tensors, names, base.parameters, settings)
         full = _take_full(tensors, names, base.parameters)
-    except (KeyError, TypeError, ValueError, re.error) as error:
+    except (ArithmeticError, KeyError, TypeError, ValueError, re.error) as error:
         raise InputError(f"{path}: does not fit {name} or {_SETTINGS}: {first_line(error)}") from error
     if tensors or not low_rank:
         raise InputError(
@@ -137,6 +138,8 @@ def _take_low_rank(
 ) -> tuple[dict[str, Any], Lora]:
     """With one rank and one scale: smaller ranks and missing layers get zeros, and `up` takes the rest."""
     rank = max((len(value) for key, value in tensors.items() if key.endswith(_ENDINGS[DOWN])), default=1)
+    if rank > HIGHEST_RANK:
+        raise ValueError(f"its rank {rank} is over the limit of {HIGHEST_RANK:,}")
     lora = Lora(rank, rank * _scale(settings, "", rank))
     found: dict[str, Any] = {}
     for ours, theirs in names.items():

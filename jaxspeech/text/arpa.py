@@ -1,7 +1,6 @@
 """ARPA files, gzipped or not."""
 
 import gzip
-import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -11,10 +10,13 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import read_bytes, text_lines
+from jaxspeech.core.limits import HIGHEST_ARPA_ORDER, MOST_NGRAMS
 from jaxspeech.text.ngram import END, IMPOSSIBLE, START, NGram, Table, ids_of, keys_of
 from jaxspeech.text.quoting import quote
 
-_COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
+_COUNT = re.compile(r"ngram\s+(\d{1,30})\s*=\s*(\d{1,30})")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d")
+_LARGEST_BACKOFF = 1e3
 _Lines = Iterator[tuple[int, str]]
 
 
@@ -51,6 +53,11 @@ def _parse(lines: _Lines, path: Path) -> NGram:
     number, text = next(lines, (1, ""))
     while stated := _COUNT.fullmatch(text):
         counts.append(int(stated[2]))
+        if len(counts) > HIGHEST_ARPA_ORDER or sum(counts) > MOST_NGRAMS:
+            raise InputError(
+                f"{path}:{number}: claims more than the limit of {HIGHEST_ARPA_ORDER} orders "
+                f"or {MOST_NGRAMS:,} n-grams; prune the model"
+            )
         number, text = next(lines, (number, ""))
     if not counts:
         raise InputError(f"{path}:{number}: expected a line such as `ngram 1=100`")
@@ -66,8 +73,12 @@ def _parse(lines: _Lines, path: Path) -> NGram:
         number = after
     if text != "\\end\\":
         raise InputError(f"{path}:{number}: expected \\end\\, not {quote(text[:40])}")
+    for number, text in lines:  # to the end, where gzip has its checksum
+        if text.endswith("\\data\\"):
+            raise InputError(f"{path}:{number}: starts a second model; give each its own file")
     if missing := [mark for mark in (START, END) if mark not in ids]:
-        raise InputError(f"{path}: has no unigram for {missing[0]}")
+        cause = ", only one in capitals" if missing[0].upper() in ids else ""
+        raise InputError(f"{path}: has no unigram for {missing[0]}{cause}")
     return NGram(tuple(ids), tuple(tables))
 
 
@@ -81,16 +92,17 @@ def _section(lines: _Lines, order: int, ids: dict[str, int], path: Path) -> tupl
         fields = [*filter(None, text.replace("\t", " ").split(" ")), "0"]
         try:
             probability, backoff = float(fields[0]), float(fields[order + 1])
-            if len(fields) > order + 3 or not (probability < 1e-3 and backoff < math.inf):
+            if len(fields) > order + 3 or not (probability < 1e-3 and backoff < _LARGEST_BACKOFF):
                 raise ValueError
             values.extend((max(probability, IMPOSSIBLE), max(backoff, IMPOSSIBLE)))
             if order == 1:
                 ids.setdefault(fields[1], len(ids))
             grams.extend(map(ids.__getitem__, fields[1 : order + 1]))
         except (ValueError, IndexError) as error:
+            advice = "; write decimal points, not commas" if any(map(_DECIMAL_COMMA.match, fields)) else ""
             raise InputError(
                 f"{path}:{number}: expected a log probability, {order} word(s) and perhaps a back-off, "
-                f"not {quote(text[:60])}"
+                f"not {quote(text[:60])}{advice}"
             ) from error
         except KeyError as error:
             raise InputError(f"{path}:{number}: {quote(error.args[0])} is not among the unigrams") from error

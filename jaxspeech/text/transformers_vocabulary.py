@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, write_json
+from jaxspeech.core.limits import MOST_TOKENS
 from jaxspeech.text.characters import DELIMITER, CharacterTokenizer
 from jaxspeech.text.normalizer import Form, Normalizer, only_case
 from jaxspeech.text.quoting import quote
@@ -93,6 +94,8 @@ def _convert(by_id: dict[int, str], settings: dict[str, Any], outputs: int | Non
     delimiter = _name(settings.get("word_delimiter_token") or DELIMITER)
     special = _special_names(settings) - {delimiter}
     size = max(by_id, default=-1) + 1 if outputs is None else outputs
+    if type(size) is not int or size > MOST_TOKENS:
+        raise InputError(f"its ids or config.json claim {size!r} tokens, not a number up to {MOST_TOKENS:,}")
     # transformers appends "<s>" and "</s>" whether or not the model has rows for them.
     if beyond := [
         token for index, token in by_id.items() if index >= size and token not in special | {delimiter}

@@ -11,12 +11,14 @@ from typing import Any, Generic, TypeVar
 
 import yaml
 
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import read_text
 from jaxspeech.core.settings import SettingError, dump_settings, parse_settings
+from jaxspeech.core.yaml_text import compose_yaml
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _DEEPEST = 8
+_LONGEST_KEY = 200
 _Settings = TypeVar("_Settings")
 
 
@@ -37,8 +39,9 @@ class Written(Generic[_Settings]):
         key, equals, text = override.partition("=")
         if not key or not equals:
             raise InputError(f"{override!r} is not of the form key=value")
+        _check_key(key, "command line")
         value = None if text in _NULLS else text
-        self.values[key] = _value(_compose(text, key), key) if text.startswith("[") else value
+        self.values[key] = _value(compose_yaml(text, key), key) if text.startswith("[") else value
         self.places[key] = "command line"
         for rival in rivals.get(key, ()) if value else ():
             if self.places.get(rival) != "command line":
@@ -56,7 +59,7 @@ class Written(Generic[_Settings]):
 
 def read_config_file(path: Path, kind: type[_Settings]) -> Written[_Settings]:
     written, defaults = Written(kind, {}, {}), dump_settings(kind())
-    root = _compose(read_text(path), str(path))
+    root = compose_yaml(read_text(path), str(path))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path}: expected lines of `key: value`")
     for key, node in _leaves(root, "", str(path)):
@@ -91,21 +94,17 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return values
 
 
-def _compose(text: str, source: str) -> yaml.Node | None:
-    try:
-        node: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{source}:{line}: not valid YAML: {error.problem}") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{source}: not valid YAML: {first_line(error)}") from error
-    return node
+def _check_key(key: str, place: str) -> None:
+    if key.count(".") > _DEEPEST or len(key) > _LONGEST_KEY or not key.isprintable():
+        raise InputError(f"{place}: {key[:60]!r} is too long, deep or odd for a key")
 
 
 def _leaves(section: yaml.MappingNode, prefix: str, source: str) -> Iterator[tuple[str, yaml.Node]]:
     for name, node in section.value:
-        if not isinstance(name, yaml.ScalarNode) or prefix.count(".") > _DEEPEST:
-            raise InputError(f"{source}:{name.start_mark.line + 1}: expected `key: value`")
+        place = f"{source}:{name.start_mark.line + 1}"
+        if not isinstance(name, yaml.ScalarNode):
+            raise InputError(f"{place}: expected `key: value`")
+        _check_key(prefix + name.value, place)
         if isinstance(node, yaml.MappingNode):
             yield from _leaves(node, f"{prefix}{name.value}.", source)
         else:

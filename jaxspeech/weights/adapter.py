@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import check_version
+from jaxspeech.core.files import check_version, parse_json
+from jaxspeech.core.limits import HIGHEST_RANK
 from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.nn.lora import Lora
 from jaxspeech.weights.tensors import read_metadata, read_tensors, write_tensors
@@ -19,7 +20,7 @@ from jaxspeech.weights.tensors import read_metadata, read_tensors, write_tensors
 ADAPTER_FILE = "adapter.safetensors"
 FORMAT_VERSION = 1
 _KEY, _FILES = "jaxspeech_adapter", "files/"
-_FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,8 @@ def read_adapter(path: Path) -> StoredAdapter:
             f"{path}: is not a jaxspeech adapter; for other models, give the folder that holds it"
         )
     files = {name.removeprefix(_FILES): tensors.pop(name).tobytes() for name in _file_names(tensors)}
-    try:
-        description = dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path}: damaged: {first_line(error)}") from error
+    if not isinstance(description := parse_json(text, path), dict):
+        raise InputError(f"{path}: damaged: its description is no JSON object")
     check_version(path, description, FORMAT_VERSION)
     try:
         lora = parse_settings(Lora, description["lora"], "lora.")
@@ -88,6 +87,10 @@ def read_adapter(path: Path) -> StoredAdapter:
         raise InputError(f"{path}: damaged: {first_line(error)}") from error
     if not lora.rank or not all(map(_FILE_NAME.fullmatch, files)):
         raise InputError(f"{path}: damaged: it has no rank, or a file with a name that none can have")
+    if lora.rank > HIGHEST_RANK:
+        raise InputError(f"{path}: claims the rank {lora.rank}, over the limit of {HIGHEST_RANK:,}")
+    if empty := [name for name, tensor in tensors.items() if not tensor.size]:
+        raise InputError(f"{path}: damaged: tensor {empty[0]!r} is empty")
     parameters = {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}
     return StoredAdapter(path, adapter, parameters, files)
 

@@ -4,6 +4,9 @@ The pickle is only allowed to build dictionaries and descriptions of tensors. Ar
 afterwards, from descriptions that have been checked against the bytes that are really there.
 """
 
+import io
+import math
+import mmap
 import os
 import pickle
 import zipfile
@@ -16,10 +19,14 @@ import ml_dtypes
 import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.limits import DEEPEST_NESTING, EXPANSION_ALLOWANCE, MOST_EXPANSION
+from jaxspeech.weights.pickles import checked_pickle
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _BLOCK_BYTES = 1 << 22
+# Room for several hundred thousand entries.
+_ENTRY_BYTES, _MOST_NAME_BYTES = 100, 1 << 26
 _STORAGE_TYPES: dict[str, Any] = {
     "DoubleStorage": np.float64,
     "FloatStorage": np.float32,
@@ -53,8 +60,8 @@ class _Tensor(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
+    def __init__(self, file: IO[bytes] | mmap.mmap) -> None:
+        super().__init__(io.BytesIO(checked_pickle(file)))
         self.storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -75,6 +82,8 @@ class _Unpickler(pickle.Unpickler):
         _, type_name, key, _, elements, *view = saved
         if any(view):
             raise ValueError("it holds storage views from before PyTorch 0.4")
+        if not (isinstance(key, str) and isinstance(type_name, str) and type(elements) is int):
+            raise ValueError("it describes a storage wrongly")
         return self.storages.setdefault(key, _Storage(key, type_name, elements))
 
     def _describe_tensor(
@@ -83,6 +92,10 @@ class _Unpickler(pickle.Unpickler):
         # After requires_grad and the hooks come flags, such as a pending negation, that change the values.
         if any(rest[2:]):
             raise ValueError("it holds a lazily negated or conjugated tensor")
+        if not isinstance(storage, _Storage) or max(len(shape), len(strides)) > DEEPEST_NESTING:
+            raise ValueError("it describes a tensor wrongly")
+        if not all(type(number) is int and 0 <= number < 2**63 for number in (offset, *shape, *strides)):
+            raise ValueError("a tensor has a negative or malformed shape, stride or offset")
         return _Tensor(storage, offset, tuple(shape), tuple(strides))
 
 
@@ -92,10 +105,12 @@ def read_pytorch(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file:
             zipped = file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
             file.seek(0)
-            content, storages = _read_zip(file) if zipped else _read_legacy(file)
+            most = MOST_EXPANSION * os.fstat(file.fileno()).st_size + EXPANSION_ALLOWANCE
+            content, storages = _read_zip(file, most) if zipped else _read_legacy(file)
         tensors = {
             name: _view(name, tensor, storages[tensor.storage.key]) for name, tensor in _flatten(content)
         }
+        _check_claim(sum(tensor.nbytes for tensor in tensors.values()), most)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{path}: cannot be read as PyTorch weights: {first_line(error)}") from error
     if not tensors:
@@ -103,14 +118,19 @@ def read_pytorch(path: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
+def _check_claim(size: int, most: int) -> None:
+    if size > most:
+        raise ValueError(f"it claims {size:,} bytes, over the limit of {MOST_EXPANSION} times its size")
+
+
+def _read_zip(file: IO[bytes], most: int) -> tuple[Any, dict[str, np.ndarray]]:
     with zipfile.ZipFile(file) as archive:
+        _check_claim(sum(entry.file_size for entry in archive.infolist()), most)
         root = archive.namelist()[0].partition("/")[0]
         if f"{root}/byteorder" in archive.namelist() and archive.read(f"{root}/byteorder") != b"little":
             raise ValueError("it was saved on a big-endian machine")
-        with archive.open(f"{root}/data.pkl") as member:
-            unpickler = _Unpickler(member)
-            content = unpickler.load()
+        unpickler = _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")))
+        content = unpickler.load()
         storages = {}
         for key, storage in unpickler.storages.items():
             entry = archive.getinfo(f"{root}/data/{key}")
@@ -121,15 +141,16 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
 
 def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
     """Five pickles (magic number, version, system, content, storage keys), then each storage."""
-    if _Unpickler(file).load() != _LEGACY_MAGIC:
-        raise ValueError("torch.save did not write it")
-    for _ in ("version", "system"):
-        _Unpickler(file).load()
-    unpickler = _Unpickler(file)
-    content = unpickler.load()
-    size = os.fstat(file.fileno()).st_size
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pickles:
+        if _Unpickler(pickles).load() != _LEGACY_MAGIC:
+            raise ValueError("torch.save did not write it")
+        for _ in ("version", "system"):
+            _Unpickler(pickles).load()
+        unpickler = _Unpickler(pickles)
+        content, keys, size = unpickler.load(), _Unpickler(pickles).load(), len(pickles)
+        file.seek(pickles.tell())
     storages = {}
-    for key in _Unpickler(file).load():
+    for key in keys:
         storage = unpickler.storages[key]
         if int.from_bytes(file.read(8), "little") != storage.elements:
             raise ValueError("it is truncated or corrupt")
@@ -149,20 +170,25 @@ def _read_storage(file: IO[bytes], storage: _Storage, available: int) -> np.ndar
     return content.view(storage.dtype)
 
 
-def _flatten(content: Any, prefix: str = "") -> Iterator[tuple[str, _Tensor]]:
-    if isinstance(content, dict):
-        for key, value in dict.items(content):
-            if isinstance(value, _Tensor):
-                yield f"{prefix}{key}", value
-            else:
-                yield from _flatten(value, f"{prefix}{key}.")
+def _flatten(content: Any) -> Iterator[tuple[str, _Tensor]]:
+    """A dictionary may be held many times, or by itself, so the names' total length is bounded too."""
+    pending, named = [("", content, 0)], 0
+    while pending:
+        name, value, depth = pending.pop()
+        if isinstance(value, _Tensor) and depth:
+            yield name, value
+        for key, inner in reversed(dict.items(value)) if isinstance(value, dict) else ():
+            pending.append((f"{name}.{key}" if depth else str(key), inner, depth + 1))
+            named += _ENTRY_BYTES + len(pending[-1][0])
+            if depth >= DEEPEST_NESTING or named > _MOST_NAME_BYTES:
+                raise ValueError(
+                    f"it is nested deeper than {DEEPEST_NESTING} levels, or has too many entries"
+                )
 
 
 def _view(name: str, tensor: _Tensor, storage: np.ndarray) -> np.ndarray:
-    if not all(
-        type(number) is int and number >= 0 for number in (tensor.offset, *tensor.shape, *tensor.strides)
-    ):
-        raise ValueError(f"tensor {name!r} has a negative or malformed shape, stride or offset")
+    if math.prod(filter(None, tensor.shape)) > len(storage) + EXPANSION_ALLOWANCE:
+        raise ValueError(f"tensor {name!r} claims the shape {tensor.shape}, but has {len(storage)} values")
     if 0 in tensor.shape:
         return np.empty(tensor.shape, storage.dtype)
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True))

@@ -48,7 +48,7 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
         return _read_safetensors(path) if path.suffix == ".safetensors" else read_pytorch(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, ValueError) as error:
         raise InputError(f"{path}: truncated or corrupt: {first_line(error)}") from error
 
 

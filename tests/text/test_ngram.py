@@ -137,7 +137,7 @@ def test_an_arpa_file_backs_off_as_the_format_says(content, tmp_path):
         ("mmap lm http", "lm: is a KenLM binary"),
         (ARPA[:-8], "lm: is cut short in the 3-grams"),
         (gzip.compress(ARPA.encode(), mtime=0)[:-20], "lm: damaged gzip data"),
-        (ARPA.encode("latin-1"), "lm: not UTF-8"),
+        (ARPA.encode("latin-1"), r"lm:\d+: not UTF-8"),
         (ARPA.replace("2=2", "2=3"), "lm:14: has 2 2-grams, but its header says 3"),
         (ARPA.replace("-0.2 a a", "-0.2 a b"), 'lm:15: "b" is not among the unigrams'),
         (ARPA.replace("-0.2 a a", "-0.2 <s> a"), "lm:16: repeats the 2-gram of line 15"),

@@ -1,23 +1,25 @@
 """The files of a FunASR folder."""
 
-import json
 import logging
-import re
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
-import yaml
 
+from jaxspeech.core.claims import check_claims
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, read_text
-from jaxspeech.core.settings import parse_settings
+from jaxspeech.core.limits import LARGEST_SIZE
+from jaxspeech.core.settings import dump_settings, parse_settings
+from jaxspeech.core.yaml_text import load_yaml
 from jaxspeech.models.encoder_decoder import EncoderDecoderConfig
 from jaxspeech.models.family import Imported
 from jaxspeech.models.funasr.layers import Tensors, Tree
 from jaxspeech.models.funasr.section import Section
+from jaxspeech.models.funasr.tokens import read_dictionary, read_tokens
 from jaxspeech.text.pieces import funasr_tokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.weights.tensors import read_tensors
@@ -53,9 +55,11 @@ class FunasrFolder:
 
     def parse(self, kind: type[_Config], settings: dict[str, Any]) -> _Config:
         try:
-            return parse_settings(kind, settings, "model.")
+            config = parse_settings(kind, settings, "model.")
         except InputError as error:
             raise InputError(f"{self._config_path}: in jaxspeech's terms, {error}") from error
+        check_claims(f"{self._config_path}: in jaxspeech's terms", dump_settings(config))
+        return config
 
     def imported(self, config: EncoderDecoderConfig, convert: Callable[[Tensors], Tree]) -> Imported:
         tokenizer, statistics = self._tokenizer(), self._statistics(config.fbank.bins * config.lfr.frames)
@@ -83,7 +87,7 @@ class FunasrFolder:
             return self._path / usual
         if not isinstance(name, str) or Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{self._index}: {name!r} is not a file in this folder")
-        if not (self._path / name).is_file():
+        if not os.path.isfile(self._path / name):  # noqa: PTH113 (Path raises for a long name)
             raise InputError(f"{self._index}: names the file {name!r}, which is missing")
         return self._path / name
 
@@ -94,26 +98,19 @@ class FunasrFolder:
         words = self._file("seg_dict", "tokenizer_conf", "seg_dict_file")
         if not words.is_file() and (section.take("seg_dict_file", None) or section.take("seg_dict", None)):
             raise InputError(f"{words}: is missing, but the model was trained with its pieces")
-        text, dictionary = read_text(path), read_text(words) if words.is_file() else ""
+        tokens, blank = read_tokens(path), self.section("model").take("blank_id", 0)
+        dictionary = read_dictionary(words, tokens) if words.is_file() else ""
         try:
-            tokens = (
-                json.loads(text)
-                if path.suffix == ".json"
-                else [line.rstrip() for line in text.rstrip().split("\n")]
-            )
-            if not isinstance(tokens, list):
-                raise InputError("expected a JSON list of tokens")
-            return funasr_tokenizer(tuple(tokens), self.section("model").take("blank_id", 0), dictionary)
-        except (json.JSONDecodeError, InputError) as error:
+            return funasr_tokenizer(tokens, blank, dictionary)
+        except InputError as error:
             raise InputError(f"{path}: {first_line(error)}") from error
 
     def _statistics(self, width: int) -> Tree:
+        if width > LARGEST_SIZE:
+            raise InputError(f"{self._config_path}: n_mels times lfr_m is over the limit of {LARGEST_SIZE:,}")
         path = self._file("am.mvn", "frontend_conf", "cmvn_file")
         if path.is_file():
-            shift, scale = (_vector(path, name, width) for name in ("AddShift", "Rescale"))
-            if not scale.all():
-                raise InputError(f"{path}: <Rescale> holds a zero")
-            return {"mean": -shift, "deviation": 1 / scale}
+            return read_statistics(path, width)
         if self.section("frontend").take("cmvn_file", None):
             raise InputError(f"{path}: is missing, but the model was trained with its statistics")
         _log.warning("%s has no am.mvn, so the features are not normalised", self._path)
@@ -121,12 +118,7 @@ class FunasrFolder:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(read_text(path))
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = getattr(error, "problem", None) or first_line(error)
-        raise InputError(f"{path}{f':{mark.line + 1}' if mark else ''}: not plain YAML: {cause}") from error
+    content = load_yaml(read_text(path), str(path))
     return content if isinstance(content, dict) else {}
 
 
@@ -140,13 +132,25 @@ def _state_dict(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _vector(path: Path, name: str, width: int) -> np.ndarray:
+def read_statistics(path: Path, width: int) -> Tree:
     """From Kaldi's text form of a network."""
-    found = re.search(rf"<{name}>[^[]*\[([^]]*)\]", read_text(path))
+    text = read_text(path)
+    shift, scale = (_vector(text, path, name, width) for name in ("AddShift", "Rescale"))
+    if abs(scale).min() < np.finfo(np.float32).tiny:
+        raise InputError(f"{path}: <Rescale> holds a zero")
+    return {"mean": -shift, "deviation": 1 / scale}
+
+
+def _vector(text: str, path: Path, name: str, width: int) -> np.ndarray:
+    numbers, closed, _ = text.partition(f"<{name}>")[2].partition("[")[2].partition("]")
+    if not closed:
+        raise InputError(f"{path}: has no <{name}> with [ numbers ] after it")
     try:
-        values = np.array(found[1].split() if found else [], np.float32)
+        with np.errstate(over="ignore"):
+            values = np.array(numbers.split(), np.float32)
     except ValueError as error:
-        raise InputError(f"{path}: <{name}>: {first_line(error)}") from error
+        advice = "; write decimal points, and part numbers with spaces" if "," in numbers else ""
+        raise InputError(f"{path}: <{name}>: {first_line(error)[:80]}{advice}") from error
     if len(values) < width or not np.isfinite(values).all():
         raise InputError(
             f"{path}: <{name}> needs {width} finite numbers, and has {np.isfinite(values).sum()}"

@@ -38,6 +38,8 @@ class Tensors:
         return {"scale": self.take(), "bias": self.take("bias")}
 
     def each(self, count: int) -> list["Tensors"]:
+        if count > len(self.stored):
+            raise ValueError(f"it has too few tensors for {count} layers")
         return [self / index for index in range(count)]
 
 

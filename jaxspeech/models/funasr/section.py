@@ -20,6 +20,8 @@ class Section:
         value = self._unread.pop(key, default)
         if isinstance(default, int | float) and not isinstance(default, bool):
             return self._number(key, value)
+        if isinstance(default, list):
+            return [self._number(key, each) for each in (value if isinstance(value, list) else [value])]
         return value
 
     def choose(self, key: str, default: Any, *supported: Any) -> Any:
@@ -44,6 +46,9 @@ class Section:
 
     def _number(self, key: str, value: object) -> float:
         try:  # YAML reads 1e-1 as text
-            return value if isinstance(value, int | float) else float(str(value))
+            number = value if isinstance(value, int | float) else float(str(value))
         except ValueError as error:
             raise self.refusal(key, f"is {value!r}, not a number") from error
+        if not abs(number) < 2**31:
+            raise self.refusal(key, f"is {value!r}, which no setting can be")
+        return number

@@ -1,0 +1,31 @@
+"""The sizes in a model folder's settings, checked before anything is built from them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxspeech.core import limits
+from jaxspeech.core.errors import InputError
+
+# By how a key ends.
+_RANGES = {
+    ("sample_rate",): (limits.LOWEST_SAMPLE_RATE, limits.HIGHEST_SAMPLE_RATE),
+    ("layers", "layers_without_attention"): (0, limits.MOST_LAYERS),
+    ("window_ms", "hop_ms"): (0, limits.LONGEST_WINDOW_MS),
+    (".width", "hidden", "heads", "taps", "channels", "bins", "frames", "stride", "strides", "upsampling"): (
+        0,
+        limits.LARGEST_SIZE,
+    ),
+}
+
+
+def check_claims(source: str, settings: Mapping[str, Any], prefix: str = "model.") -> None:
+    for name, value in settings.items():
+        key = prefix + name
+        if isinstance(value, Mapping):
+            check_claims(source, value, f"{key}.")
+        for low, high in (span for endings, span in _RANGES.items() if key.endswith(endings)):
+            for number in value if isinstance(value, list) else [value]:
+                if isinstance(number, int | float) and not low <= number <= high:
+                    raise InputError(
+                        f"{source}: {key} is {number}, outside the limits of {low:,} to {high:,}"
+                    )
