@@ -96,5 +96,5 @@ def to_float(samples: np.ndarray) -> np.ndarray:
 
 def _check_rates(*rates: float) -> None:
     for rate in rates:
-        if not isinstance(rate, numbers.Real) or not 0 < float(rate) < math.inf:
+        if not isinstance(rate, int | numbers.Real) or not 0 < float(rate) < math.inf:
             raise InputError(f"a sample rate must be a positive number, not {rate!r}")

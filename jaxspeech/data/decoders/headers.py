@@ -34,10 +34,6 @@ class SampleChunk:
     following: bytes
 
     @property
-    def streamed(self) -> bool:
-        return self.stated == 0 or _is_placeholder(self.stated)
-
-    @property
     def understated(self) -> bool:
         """The size is a placeholder, was not kept up by a recorder that died, or overflowed 32 bits."""
         beyond = self.present - self.stated
@@ -71,7 +67,7 @@ def find_sample_chunk(source: Source, head: bytes) -> SampleChunk | None:
 
 
 def check_sample_chunk(chunk: SampleChunk) -> None:
-    if chunk.stated > chunk.present and not chunk.streamed:
+    if chunk.stated > chunk.present and not _is_placeholder(chunk.stated):
         raise Unreadable(f"truncated: {chunk.present} of {chunk.stated} bytes of samples are there")
     if b"RIFF" in chunk.following[:5]:
         raise Unreadable("it is several WAV files end to end; join them with `sox A B out.wav`")
@@ -93,9 +89,7 @@ def check_size(source: Source, head: bytes) -> None:
 
 
 def _is_placeholder(size: int) -> bool:
-    return size >= _PLACEHOLDERS[0] - _PLACEHOLDER_SLACK and any(
-        abs(size - placeholder) <= _PLACEHOLDER_SLACK for placeholder in _PLACEHOLDERS
-    )
+    return any(abs(size - placeholder) <= _PLACEHOLDER_SLACK for placeholder in _PLACEHOLDERS)
 
 
 def _count(text: str) -> int:

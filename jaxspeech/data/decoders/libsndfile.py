@@ -1,7 +1,6 @@
 """Decoding with libsndfile, which is quick to load and to open a file."""
 
 import os
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,8 @@ from jaxspeech.data.decoders.source import Source, Window
 
 _UNKNOWN_LENGTH = 2**63 - 1
 _UNRECOGNISED_FORMAT = 1
-_FLAC_OPENING = re.compile(rb"fLaC[\0\x80]\0\0\x22")
+# The signature and the head of the STREAMINFO block, where another block, such as the tags, follows.
+_FLAC_OPENING = b"fLaC\0\0\0\x22"
 # FLAC counts as PCM. In the lossy formats, a seek lands nearby or leaves the decoder in another state.
 _SEEKS_EXACTLY = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
@@ -58,10 +58,11 @@ class SndfileRecording:
     def _read(self, position: int, stop: int) -> Iterator[np.ndarray]:
         while position < stop:
             count = min(stop - position, BLOCK_SIZE // self.channels)
-            if not len(block := self._sound.read(count, dtype="float32", always_2d=True)):
+            block = np.empty((count, self.channels), np.float32)
+            if not (count := self._sound.buffer_read_into(block, "float32")):
                 break
-            position += len(block)
-            yield block
+            position += count
+            yield block[:count]
         if position < min(stop, self._length - self._slack):
             raise Unreadable(f"corrupt or truncated: {position} of {self._length} samples are there")
 
@@ -119,7 +120,7 @@ class _OpenEnded(Window):
 def _holds_another_flac(source: Source) -> bool:
     step, seen = 2**20, 0
     for start in range(0, source.size, step):
-        seen += len(_FLAC_OPENING.findall(source.read(start, step + 7)))
+        seen += source.read(start, step + len(_FLAC_OPENING) - 1).count(_FLAC_OPENING)
     return seen > 1
 
 

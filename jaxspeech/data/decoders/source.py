@@ -31,8 +31,10 @@ class Source:
     closing: ExitStack
 
     def read(self, start: int, count: int) -> bytes:
-        self.file.seek(min(start, self.size))
-        return self.file.read(count)
+        if start >= self.size:
+            return b""
+        self.file.seek(start)
+        return self.file.read(min(count, self.size - start))
 
 
 class Window(io.RawIOBase):
@@ -90,7 +92,7 @@ def spooled(file: IO[bytes]) -> Iterator[Path]:
 def _open_regular(path: Path) -> IO[bytes]:
     if not stat.S_ISREG(path.stat().st_mode):
         raise Unreadable("it is a directory" if path.is_dir() else "it is not a regular file")
-    return path.open("rb")
+    return path.open("rb", buffering=io.DEFAULT_BUFFER_SIZE)  # a stated size saves a system call
 
 
 def _download(path: Path) -> IO[bytes]:
