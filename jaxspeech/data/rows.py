@@ -1,80 +1,130 @@
-"""One line of a JSON Lines manifest, parsed and checked."""
+"""One row of a manifest or table, checked and made an utterance."""
 
-import json
+import math
+import re
 import sys
-from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError
+from jaxspeech.data.columns import Columns
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
 from jaxspeech.text.quoting import quote
 
-ROW_EXAMPLE = '{"audio": "a.wav", "text": "hello"}'
-_SPAN_KEYS = {"offset", "start", "end", "start_time", "end_time"}
-_NAME_TYPES = (str, int, type(None))
-_JSON_TYPES = {str: "a string", bool: "true or false", list: "a list", dict: "an object", type(None): "null"}
+_JSON_TYPES = {
+    str: "a string",
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+    type(None): "null",
+}
+_NUMBER = re.compile(r"\+?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?([0-5]?\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+_CHANNEL = re.compile(r"(-?\d{1,9})(\.0+)?", re.ASCII)
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    row = dict(pairs)
-    if len(row) < len(pairs):
-        repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
-        raise InputError(f"key {quote(repeated)} appears twice")
-    return row
+def to_utterance(row: Mapping[str, Any], columns: Columns, manifest: Path, line: int) -> Utterance:
+    if not (source := string(row[columns.audio], columns.audio)):
+        raise InputError(f"{quote(columns.audio)} is empty; give the path of a file")
+    text = "" if columns.text is None else string(row[columns.text], columns.text)
+    speaker = None if columns.speaker is None else label(row[columns.speaker], columns.speaker)
+    name = None if columns.id is None else label(row[columns.id], columns.id)
+    length, part = _time(row, columns.duration, columns.own), None
+    if columns.start or columns.end or columns.channel:
+        length, part = _part(row, columns, length)
+    return Utterance(
+        name,
+        source,
+        text,
+        math.nan if length is None else length,
+        speaker and sys.intern(speaker),
+        manifest,
+        line,
+        part,
+    )
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
+def json_type(value: object) -> str:
+    return _JSON_TYPES.get(type(value), type(value).__name__)
 
 
-def parse_row(content: str, labelled: bool = True) -> dict[str, Any]:
-    try:
-        row = _DECODER.decode(content)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON: {first_line(error)}") from error
-    if not isinstance(row, dict):
-        raise InputError(f"expected an object like {ROW_EXAMPLE}, not {_json_type(row)}")
-    row |= {} if labelled else {"text": ""}
-    _check_required(row)
-    _check_optional(row)
-    if "\\u" in content:
-        _check_escapes(row)
-    return row
+def string(value: object, key: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{quote(key)} must be a string, not {json_type(value)}")
+    return value
 
 
-def _json_type(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "a number")
+def label(value: object, key: str) -> str | None:
+    if value is None or type(value) is str:
+        return value
+    if type(value) is not int:
+        raise InputError(f"{quote(key)} must be a string or a whole number, not {json_type(value)}")
+    return str(value)
 
 
-def _check_required(row: dict[str, Any]) -> None:
-    for key in ("audio", "text"):
-        if key not in row:
-            raise InputError(f'"{key}" is missing (the row has {", ".join(map(quote, row)) or "no keys"})')
-        if not isinstance(row[key], str):
-            raise InputError(f'"{key}" must be a string, not {_json_type(row[key])}')
-    if not row["audio"]:
-        raise InputError('"audio" is empty; give the path of a file')
+def seconds(value: Any, key: str) -> float:
+    if type(value) in (int, float) and 0 <= value <= sys.float_info.max:
+        return float(value)
+    shown = f", not {quote(value)}" if isinstance(value, str) else ""
+    raise InputError(f"{quote(key)} must be a number of seconds, 0 or more{shown}")
 
 
-def _check_optional(row: dict[str, Any]) -> None:
-    for key in row:
-        if key in _SPAN_KEYS and row[key] is not None:
-            raise InputError(
-                f'"{key}" selects part of a file, which is not supported; cut the audio into files'
-            )
-    for key in ("id", "speaker"):
-        if type(row.get(key)) not in _NAME_TYPES:
-            raise InputError(f'"{key}" must be a string or a whole number, not {_json_type(row[key])}')
-    duration = row.get("duration")
-    if duration is not None and not (type(duration) in (int, float) and 0 <= duration <= sys.float_info.max):
-        raise InputError('"duration" must be a number of seconds, 0 or more')
+def written_seconds(text: str, key: str) -> float:
+    """From `1.5`, `1,5` or `0:00:01.5`."""
+    plain = text.strip().replace(",", ".")
+    if clock := _CLOCK.fullmatch(plain):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    return seconds(float(plain) if _NUMBER.fullmatch(plain) else text, key)
 
 
-def _check_escapes(row: dict[str, Any]) -> None:
-    for key in ("id", "speaker", "text"):
+def span_seconds(start: float, end: float | None) -> float:
+    """NaN up to the end of the recording, which only the audio can tell."""
+    if end is not None and not start < end < math.inf:
+        raise InputError(f"the span from {start:g} s to {end:g} s is empty")
+    return math.nan if end is None else round(end - start, 9)
+
+
+def channel_numbers(value: object) -> tuple[int, ...] | None:
+    """None for what is no number at all, such as a broadcaster's name."""
+    numbers = []
+    for each in value if isinstance(value, list) else [] if value is None else [value]:
+        if not (match := _CHANNEL.fullmatch(str(each))):
+            return None
+        numbers.append(int(match[1]))
+    if any(number < 0 for number in numbers):
+        raise InputError("channels are counted from 0, so none is negative")
+    return tuple(numbers)
+
+
+def check_unicode(utterance: Utterance) -> None:
+    for key, value in (("id", utterance.name), ("speaker", utterance.speaker), ("text", utterance.text)):
         try:
-            str(row.get(key)).encode()
+            str(value).encode()
         except UnicodeEncodeError as error:
             raise InputError(f'"{key}" holds half of a Unicode surrogate pair') from error
+
+
+def _time(row: Mapping[str, Any], key: str | None, numbers_only: bool) -> float | None:
+    if key is None or (value := row[key]) is None:
+        return None
+    return written_seconds(value, key) if isinstance(value, str) and not numbers_only else seconds(value, key)
+
+
+def _part(row: Mapping[str, Any], columns: Columns, length: float | None) -> tuple[float | None, Part | None]:
+    """With neither a start nor an end, a duration describes the whole file and cuts nothing."""
+    start, end = _time(row, columns.start, columns.own), _time(row, columns.end, columns.own)
+    channels = (channel_numbers(row[columns.channel]) or ()) if columns.channel else ()
+    if start is None and end is None:
+        return length, Part(channels=channels) if channels else None
+    start = start or 0.0
+    if end is None and length is not None:
+        end = start + length
+    spanned = span_seconds(start, end)
+    if length is not None and abs(spanned - length) > DURATION_SLACK_SECONDS:
+        raise InputError(
+            f"the span from {start:g} to {end:g} does not last the stated {length:g} s; give all in seconds"
+        )
+    return spanned, Part(start, end, channels)

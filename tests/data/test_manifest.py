@@ -12,7 +12,8 @@ GOOD = '{"id": "a", "audio": "a.wav", "text": "hello"}'
 BAD_ROWS = {
     '{"audio": "a.wav", "text": "x': "not valid JSON",
     '["a.wav", "x"]': "expected an object",
-    '{"audio_filepath": "a.wav", "text": "x"}': '"audio" is missing (the row has "audio_filepath", "text")',
+    '{"sound": "a.wav", "text": "x"}': '"audio" is missing (the row has "sound", "text")',
+    '{"wav": "a.wav", "path": "b.wav", "text": "x"}': '"wav" and "path" could each be the audio',
     '{"audio": "a.wav", "text": 7}': '"text" must be a string, not a number',
     '{"audio": "a.wav", "text": "\\ud800"}': "surrogate",
     '{"audio": "", "text": "x"}': '"audio" is empty',
@@ -20,7 +21,13 @@ BAD_ROWS = {
     '{"audio": "a.wav", "text": "x", "duration": "1"}': '"duration" must be',
     '{"audio": "a.wav", "text": "x", "duration": NaN}': '"duration" must be',
     '{"audio": "a.wav", "text": "x", "speaker": []}': '"speaker" must be',
-    '{"audio": "a.wav", "text": "x", "offset": 0}': '"offset" selects part of a file',
+    '{"audio": "a.wav", "text": "x", "offset": 0.5}': "the span from 0.5 s does not fit",
+    '{"audio": "a.wav", "text": "x", "offset": 0, "duration": 1.1}': "does not fit",
+    '{"audio": "a.wav", "text": "x", "start": 0.3, "end": 0.2}': "is empty",
+    '{"audio": "a.wav", "text": "x", "start": 0, "end": 4000, "duration": 0.5}': "give all in seconds",
+    '{"audio": "a.wav", "text": "x", "channel": 1}': "has no channel 1",
+    '{"wav": "a.wav", "text": "x", "start_ms": 100}': '"start_ms" is not in seconds',
+    '{"audio": "a.wav", "text": "x", "more": ' + "[" * 9999 + "]" * 9999 + "}": "nest",
     GOOD: 'duplicate id "a" (first on line 1)',
     '{"audio": "a/b.wav", "text": "x"}': 'audio "a/b.wav" not found (looked beside the manifest)',
     '{"audio": "a\\nb\\u2028.wav", "text": "x"}': "not found",
@@ -100,7 +107,7 @@ def test_utf_16_is_read_and_a_legacy_encoding_is_named_with_its_line(read):
         read(text, encoding="latin-1")
 
 
-@pytest.mark.parametrize("text", ["", "\n \n", "audio,text\na.wav,x\n", f"[\n{GOOD}\n]", f"[{GOOD}]"])
+@pytest.mark.parametrize("text", ["", "\n \n", "audio,text\na.wav,x\n", f'{{\n"rows": [\n{GOOD}\n]}}', "[]"])
 def test_a_file_that_is_no_manifest_is_one_error(read, text):
     with pytest.raises(InputError, match=r"^set/train\.jsonl: "):
         read(text)

@@ -1,0 +1,182 @@
+"""Lhotse manifests: supervisions with their recordings, or cuts."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import exists, read_lines
+from jaxspeech.data.columns import named
+from jaxspeech.data.layouts.jsonl import Record, records
+from jaxspeech.data.layouts.kaldi import locate_from_recipe
+from jaxspeech.data.layouts.listing import Listing
+from jaxspeech.data.rows import channel_numbers, check_unicode, label, seconds, span_seconds, string
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
+from jaxspeech.text.quoting import quote
+
+Object = dict[str, Any]
+
+_PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")
+_SUFFIXES = (".jsonl.gz", ".jsonl", ".json.gz", ".json")
+
+
+def lhotse_kind(row: Object) -> str | None:
+    if named(row, "audio"):
+        return None
+    if str(row.get("type")).endswith("Cut"):
+        return "cuts"
+    return "supervisions" if "recording_id" in row else "recordings" if "sources" in row else None
+
+
+def read_lhotse(path: Path, kind: str, rows: Iterable[Record], listing: Listing) -> str:
+    if kind == "cuts":
+        for line, cut in rows:
+            with listing.row(path, line):
+                _add_cut(cut, path, line, listing)
+    elif kind == "supervisions":
+        other = _partner(path, kind, "recordings")
+        _add_supervisions(path, rows, other, records(other, read_lines(other), listing), listing)
+    elif listing.labelled:
+        other = _partner(path, kind, "supervisions")
+        _add_supervisions(other, records(other, read_lines(other), listing), path, rows, listing)
+    else:
+        for line, recording in rows:
+            with listing.row(path, line):
+                _add_recording(recording, path, line, listing)
+    locate_from_recipe(path, listing)
+    return "Lhotse cuts" if kind == "cuts" else "Lhotse"
+
+
+def _partner(path: Path, kind: str, wanted: str) -> Path:
+    before, found, after = path.name.rpartition(kind)
+    name = before + wanted + after
+    stem = name.removesuffix(".gz").removesuffix(".jsonl").removesuffix(".json")
+    candidates = (path.parent / each for each in (name, *(stem + suffix for suffix in _SUFFIXES)))
+    if found and (partner := next(filter(exists, candidates), None)):
+        return partner
+    raise InputError(
+        f'{path}: Lhotse {kind} need their {wanted} beside them, in a file named alike but for "{wanted}" '
+        f'in place of "{kind}"'
+    )
+
+
+def _add_supervisions(
+    path: Path, rows: Iterable[Record], script: Path, recording_rows: Iterable[Record], listing: Listing
+) -> None:
+    recordings: dict[str | None, Object] = {}
+    for line, recording in recording_rows:
+        with listing.row(script, line):
+            name = _id(recording, "id")
+            if recordings.setdefault(name, recording) is not recording:
+                raise InputError(f"duplicate id {quote(name)}")
+    unused = set(recordings)
+    for line, supervision in rows:
+        with listing.row(path, line):
+            if (name := _id(supervision, "recording_id")) not in recordings:
+                raise InputError(f"recording {quote(name)} is not in {script.name}")
+            unused.discard(name)
+            start = seconds(supervision.get("start"), "start")
+            _add(supervision, recordings[name], start, script, path, line, listing)
+    if unused:
+        listing.warnings.append(f"{script}: {len(unused)} of its recordings have no supervision")
+
+
+def _add_cut(cut: Object, path: Path, line: int, listing: Listing) -> None:
+    if cut.get("type") not in _PLAIN_CUTS:
+        raise InputError(f"a {quote(str(cut.get('type')))} is not supported; save its audio with save_audios")
+    if not isinstance(recording := cut.get("recording"), dict):
+        raise InputError("the cut has no recording, and stored features cannot be used")
+    start, length = seconds(cut.get("start"), "start"), seconds(cut.get("duration"), "duration")
+    if not listing.labelled:
+        _add(cut, recording, start, path, path, line, listing)
+        return
+    if not (supervisions := _objects(cut, "supervisions")):
+        raise InputError("the cut has no supervision, so no transcript")
+    for supervision in supervisions:
+        with listing.row(path, line):
+            offset = _offset_in_cut(supervision, length)
+            inherited = {"channel": cut.get("channel", 0)} | supervision
+            _add(inherited, recording, max(0.0, start + offset), path, path, line, listing)
+
+
+def _offset_in_cut(supervision: Object, length: float) -> float:
+    """A supervision's times count from the start of its cut, and are negative if that cut through it."""
+    start: Any = supervision.get("start")
+    offset = (
+        -seconds(-start, "start") if type(start) in (int, float) and start < 0 else seconds(start, "start")
+    )
+    if (
+        max(-offset, offset + seconds(supervision.get("duration"), "duration") - length)
+        > DURATION_SLACK_SECONDS
+    ):
+        raise InputError(f"supervision {quote(_id(supervision, 'id'))} reaches outside its cut")
+    return offset
+
+
+def _add_recording(recording: Object, path: Path, line: int, listing: Listing) -> None:
+    channels = [
+        channel for source in _objects(recording, "sources") for channel in _channels(source, "channels")
+    ]
+    _add(recording | {"channel": channels}, recording, 0.0, path, path, line, listing)
+
+
+def _add(
+    segment: Object, recording: Object, start: float, script: Path, path: Path, line: int, listing: Listing
+) -> None:
+    end = start + seconds(segment.get("duration"), "duration")
+    source, part = _source(recording, _channels(segment, "channel"), script)
+    text = string(segment.get("text"), "text") if listing.labelled else ""
+    speaker = label(segment.get("speaker"), "speaker")
+    row = Utterance(
+        _id(segment, "id"),
+        source,
+        text,
+        span_seconds(start, end),
+        speaker and sys.intern(speaker),
+        path,
+        line,
+        part._replace(start=start, end=end),
+    )
+    check_unicode(row)
+    listing.add(row)
+
+
+def _source(recording: Object, channels: tuple[int, ...], script: Path) -> tuple[str, Part]:
+    """A source lists which of the recording's channels it holds, in its own order."""
+    name = _id(recording, "id")
+    for transform in _objects(recording, "transforms"):
+        if (kind := str(transform.get("name"))) != "Resample":  # all audio is resampled anyway
+            raise InputError(
+                f"recording {quote(name)} has the transform {quote(kind)}, which is not supported"
+            )
+    for source in _objects(recording, "sources"):
+        if set(channels) <= set(held := _channels(source, "channels")):
+            part = Part(channels=tuple(map(held.index, channels)))
+            if not (value := string(source.get("source"), "source")):
+                raise InputError(f'recording {quote(name)} has an empty "source"')
+            if (kind := str(source.get("type"))) == "command":
+                return name, part._replace(command=value, script=script)
+            if kind == "file" or (kind == "url" and value.startswith("gs://")):
+                return value, part
+            raise InputError(f"recording {quote(name)} has a {quote(kind)} source, which is not supported")
+    raise InputError(f"no one source of recording {quote(name)} holds the channels {list(channels)}")
+
+
+def _id(row: Object, key: str) -> str:
+    if (name := label(row.get(key), key)) is None:
+        raise InputError(f'"{key}" is missing')
+    return name
+
+
+def _channels(row: Object, key: str) -> tuple[int, ...]:
+    if not (channels := channel_numbers(row.get(key, 0))):
+        raise InputError(f'"{key}" must be a number from 0, or a list of them')
+    return channels
+
+
+def _objects(row: Object, key: str) -> list[Object]:
+    values = row.get(key) or []
+    if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+        raise InputError(f'"{key}" must be a list of objects')
+    return values

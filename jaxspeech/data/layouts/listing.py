@@ -1,0 +1,140 @@
+"""What a reader has found so far, before any audio is opened."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import exists
+from jaxspeech.core.remote import is_remote
+from jaxspeech.data.columns import Columns
+from jaxspeech.data.layouts.splits import Use, choose_split, listed, split_in, use_of
+from jaxspeech.data.rows import channel_numbers
+from jaxspeech.data.utterance import Utterance
+from jaxspeech.text.quoting import quote
+
+_PATHS_TRIED = 8
+
+
+class Listing:
+    """Utterances with the stated length, or NaN for none, and the problems of the other rows."""
+
+    def __init__(self, labelled: bool, use: Use | None, allow_commands: bool) -> None:
+        self.labelled, self.use, self.allow_commands = labelled, use, allow_commands
+        self.utterances: list[Utterance] = []
+        self.warnings: list[str] = []
+        self._problems: list[tuple[str, int, str]] = []
+        self._by_id: dict[str, Utterance] = {}
+        self._splits: defaultdict[str, list[int]] = defaultdict(list)
+        self._warned: set[str] = set()
+
+    def add(self, row: Utterance, split: str = "") -> None:
+        if row.name is not None:
+            # Splits may number their rows alike.
+            key = f"{split}\0{row.name}" if split else row.name
+            if (first := self._by_id.setdefault(key, row)) is not row:
+                same_file = first.manifest == row.manifest and first.line
+                place = f"on line {first.line}" if same_file else f"in {first.where}"
+                raise InputError(f"duplicate id {quote(row.name)} (first {place})")
+        if split:
+            self._splits[split].append(len(self.utterances))
+        self.utterances.append(row)
+
+    def add_row(self, row: Utterance, cells: Mapping[str, Any], columns: Columns) -> None:
+        """One of a manifest or table, whose other cells may name its split or deserve a warning."""
+        if columns.ignored:
+            self._warn_once(row, f'{quote(columns.ignored[0])} is ignored; a span is "offset" and "duration"')
+        if columns.channel and channel_numbers(cells[columns.channel]) is None:
+            self._warn_once(row, f"{quote(columns.channel)} is not a number, so all channels are mixed")
+        if columns.split:
+            self.add(row, str(cells[columns.split] or "").lower())
+        else:  # Hugging Face lets one metadata file serve the folders of all splits
+            self.add(row, split_in(row.source) if columns.audio == "file_name" else "")
+
+    def problem(self, path: Path, line: int, message: str) -> None:
+        self._problems.append((str(path), line, message))
+
+    @contextmanager
+    def row(self, path: Path, line: int) -> Iterator[None]:
+        """An `InputError` inside becomes the problem of that line."""
+        try:
+            yield
+        except InputError as error:
+            self.problem(path, line, str(error))
+
+    def problems(self) -> list[str]:
+        ordered = sorted(self._problems, key=lambda problem: problem[:2])
+        return [f"{path}:{line}: {text}" if line else f"{path}: {text}" for path, line, text in ordered]
+
+    def locate(self, folders: Sequence[Path]) -> bool:
+        """Takes relative paths from the first of `folders` that holds most of a sample, if any holds some.
+
+        One folder serves all rows, so a missing file is never replaced by a namesake elsewhere.
+        """
+        places = [place for place, row in enumerate(self.utterances) if _is_relative(row)]
+        if not places:
+            return True
+        rows = [self.utterances[place] for place in places[:: -(-len(places) // _PATHS_TRIED)]]
+        slashes = "\\/" if any("\\" in row.source for row in rows) else "\\"
+        hits = {
+            (folder, slash): sum(_holds(folder, row.source.replace("\\", slash)) for row in rows)
+            for folder in folders
+            for slash in slashes
+        }
+        folder, slash = max(hits, key=hits.__getitem__)
+        if hits[folder, slash] and (folder != rows[0].manifest.parent or slash == "/"):
+            root = str(folder if is_remote(folder) else folder.absolute())
+            for place in places:
+                row = self.utterances[place]
+                self.utterances[place] = row._replace(source=f"{root}/" + row.source.replace("\\", slash))
+        return bool(hits[folder, slash])
+
+    def finish(self, corpus: Path) -> list[Utterance]:
+        """The rows of the split that is wanted, if they name several. No command gets past unasked."""
+        self._by_id.clear()
+        if not self.utterances and not self._problems:
+            raise InputError(f"{corpus}: the manifest is empty")
+        rows = self._wanted(corpus) if any(map(use_of, self._splits)) else self.utterances
+        if not self.allow_commands and (row := next((r for r in rows if r.part and r.part.command), None)):
+            raise InputError(
+                f"{row.audio}: the audio of {quote(row.source)} comes from a shell command; if you trust "
+                "this file, pass --allow-commands, or data.allow_commands=true in training"
+            )
+        return rows
+
+    def _wanted(self, corpus: Path) -> list[Utterance]:
+        """With no `use` all rows are kept, since the user has no path by which to name one split."""
+        splits = dict(self._splits)
+        if rest := set(range(len(self.utterances))).difference(*splits.values()):
+            splits["(no split)"] = sorted(rest)
+        if len(splits) > 1 and self.use:
+            return [self.utterances[place] for place in splits[choose_split(corpus, splits, self.use)]]
+        if len(splits) > 1:
+            self.warnings.append(f"{corpus}: the rows of several splits are read together: {listed(splits)}")
+        elif self.use == "train" and use_of(*splits) != "train":
+            self.warnings.append(f"{corpus}: training on rows of the split {listed(splits)}")
+        return self.utterances
+
+    def _warn_once(self, row: Utterance, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warnings.append(f"{row.where}: {message}")
+
+
+def working_folder(manifest: Path) -> list[Path]:
+    """Where other toolkits start a relative path. It means nothing to a file in a bucket."""
+    return [] if is_remote(manifest) else [Path()]
+
+
+def _is_relative(row: Utterance) -> bool:
+    absolute = os.path.isabs(row.source) or row.source.startswith("gs://")  # noqa: PTH117
+    return not absolute and not (row.part and row.part.command)
+
+
+def _holds(folder: Path, source: str) -> bool:
+    with suppress(OSError, ValueError):
+        return exists(folder / source)
+    return False

@@ -1,0 +1,151 @@
+"""Telling a data set's layout from what is there, and handing it to its reader."""
+
+import itertools
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import exists, read_lines
+from jaxspeech.core.remote import is_remote
+from jaxspeech.data.columns import named
+from jaxspeech.data.layouts.jsonl import read_rows, records
+from jaxspeech.data.layouts.kaldi import read_kaldi
+from jaxspeech.data.layouts.lhotse import lhotse_kind, read_lhotse
+from jaxspeech.data.layouts.listing import Listing
+from jaxspeech.data.layouts.parquet import read_parquet
+from jaxspeech.data.layouts.splits import choose_split, listed, use_of
+from jaxspeech.data.layouts.table import HEAD_LINES, find_header, read_table
+from jaxspeech.data.layouts.trees import aishell_transcript, is_audio, is_hidden, read_tree, stem
+from jaxspeech.text.quoting import quote
+
+_log = logging.getLogger(__name__)
+
+_JSON, _TABLES = (".jsonl", ".json"), (".csv", ".tsv")
+_KALDI_FILES = ("wav.scp", "segments", "text", "text.txt")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_SHARD = re.compile(r"(-\d+-of-\d+(-[0-9a-f]+)?|(^|[-_.])\d+)(?=\.parquet$)")
+_MOST_DESCENTS = 6
+
+
+def read_layout(path: Path, listing: Listing) -> str:
+    """Fills `listing`, and returns the layout's name."""
+    if is_remote(path):
+        if not path.suffix and path.is_dir():
+            raise InputError(
+                f"{path}: a folder in a bucket is not searched; name its manifest, table or wav.scp"
+            )
+        return _read_file(path, listing)
+    try:
+        return _read_folder(path, listing, _MOST_DESCENTS) if path.is_dir() else _read_file(path, listing)
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: cannot be read: {first_line(error)}") from error
+
+
+def _suffix(name: str) -> str:
+    return "." + name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def _read_file(path: Path, listing: Listing) -> str:
+    suffix = _suffix(path.name)
+    if suffix == ".parquet":
+        return read_parquet([path], listing)
+    if path.name in _KALDI_FILES and exists(path) and exists(path.parent / "wav.scp"):
+        return read_kaldi(path.parent, listing)
+    if is_audio(path.name) and exists(path):
+        raise InputError(f"{path}: is audio, not a data set; name its folder, or a manifest that lists it")
+    # One pass, since the file may be a pipe.
+    rest = iter(read_lines(path))
+    head = list(itertools.islice(rest, HEAD_LINES))
+    lines = itertools.chain(head, rest)
+    if suffix not in _JSON and _is_table(head, suffix):
+        return read_table(path, lines, listing)
+    rows = records(path, lines, listing)
+    first = list(itertools.islice(rows, 1))
+    if first and (kind := lhotse_kind(first[0][1])):
+        return read_lhotse(path, kind, itertools.chain(first, rows), listing)
+    return read_rows(path, itertools.chain(first, rows), listing)
+
+
+def _is_table(head: Sequence[str], suffix: str) -> bool:
+    starts = {line.lstrip("\ufeff").lstrip()[:1] for line in head} - {""}
+    if suffix in _TABLES and starts:
+        return "{" not in starts or find_header(head) is not None
+    return bool(starts) and not starts & {"{", "["}
+
+
+def _read_folder(folder: Path, listing: Listing, descents: int) -> str:
+    entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
+    folders = {entry.name: entry for entry in entries if entry.is_dir()}
+    files = [entry for entry in entries if entry.name not in folders]
+    if any(file.name == "wav.scp" for file in files):
+        return read_kaldi(folder, listing)
+    if manifests := _manifests(files, listing.labelled):
+        return _read_manifests(folder, manifests, listing)
+    if descents and (below := _descend(folder, folders, files, listing)):
+        return _read_folder(folders[below], listing, descents - 1)
+    return read_tree(folder, listing)
+
+
+def _descend(folder: Path, folders: dict[str, Path], files: Sequence[Path], listing: Listing) -> str | None:
+    """The folder below that holds the data, unless this one does."""
+    if any(is_audio(file.name) for file in files):
+        return None
+    if "wav" in folders and aishell_transcript(folder):
+        return "wav"
+    if any(map(use_of, folders)):
+        return choose_split(folder, folders, listing.use)
+    if "data" in folders and any(any(folders["data"].glob(each)) for each in ("*.parquet", "*/wav.scp")):
+        return "data"
+    holding = [name for name, below in folders.items() if aishell_transcript(below)] or list(folders)
+    return holding[0] if len(holding) == 1 else None
+
+
+def _manifests(files: Sequence[Path], labelled: bool) -> dict[str, list[Path]]:
+    """By name. The shards of a Parquet table share one."""
+    clips = {stem(file.name) for file in files if is_audio(file.name)}
+    found, kinds = defaultdict(list), {}
+    for file in files:
+        if stem(file.name) not in clips and (kind := _kind(file, labelled)):
+            name = _SHARD.sub("", file.name)
+            found[name].append(file)
+            kinds[name] = kind
+    paired = "supervisions" in kinds.values()
+    return {name: group for name, group in found.items() if not (paired and kinds[name] == "recordings")}
+
+
+def _kind(file: Path, labelled: bool) -> str | None:
+    """None for a file that lists no utterances, such as a table of speakers."""
+    if (suffix := _suffix(file.name)) == ".parquet" or file.name in _METADATA:
+        return "rows"
+    try:
+        if suffix in _TABLES:
+            header = find_header(list(itertools.islice(read_lines(file), HEAD_LINES)))
+            keys = header.names if header else []
+        elif suffix in _JSON:
+            _, row = next(
+                records(file, read_lines(file), Listing(labelled, None, False)), (0, dict[str, object]())
+            )
+            if kind := lhotse_kind(row):
+                return kind
+            keys = list(row)
+        else:
+            return None
+    except InputError:
+        return None if suffix == ".json" else "rows"  # its reader names the cause
+    return "rows" if named(keys, "audio") and (not labelled or named(keys, "text")) else None
+
+
+def _read_manifests(folder: Path, manifests: dict[str, list[Path]], listing: Listing) -> str:
+    if any(map(use_of, manifests)):
+        name = choose_split(folder, manifests, listing.use)
+    elif len(manifests) > 1:
+        raise InputError(f"{folder}: holds several manifests; name one by itself: {listed(manifests)}")
+    else:
+        (name,) = manifests
+        _log.info(f"{folder}: reading {quote(name)}")
+    files = manifests[name]
+    layout = read_parquet(files, listing) if _suffix(name) == ".parquet" else _read_file(files[0], listing)
+    return "Hugging Face audio folder" if name in _METADATA else layout

@@ -1,0 +1,56 @@
+"""Choosing the training, validation or test part of a corpus by its name."""
+
+import logging
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.text.quoting import quote
+
+_log = logging.getLogger(__name__)
+
+Use = Literal["train", "valid", "test"]
+
+_WORDS: dict[str, Use] = {
+    "train": "train",
+    "training": "train",
+    "dev": "valid",
+    "val": "valid",
+    "valid": "valid",
+    "validation": "valid",
+    "test": "test",
+    "testing": "test",
+    "eval": "test",
+}
+_MOST_LISTED = 12
+
+
+@lru_cache(1024)
+def use_of(name: str) -> Use | None:
+    """The last word decides, since Kaldi's `train_dev` is held out from `train`."""
+    uses = [_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _WORDS]
+    return uses[-1] if uses else None
+
+
+def split_in(relative: str) -> str:
+    """The first folder of a relative path that is named as a split, or nothing."""
+    return next(filter(use_of, relative.split("/")[:-1]), "")
+
+
+def choose_split(corpus: Path, names: Collection[str], use: Use | None) -> str:
+    fitting = [name for name in names if use is None or use_of(name) == use]
+    if use and len(fitting) > 1:  # `train` beside its variants, such as `train_sp`
+        fitting = [name for name in fitting if name.lower().partition(".")[0] in _WORDS] or fitting
+    if len(fitting) != 1:
+        fault = f"no {use} split" if not fitting else f"several {use} splits" if use else "several splits"
+        raise InputError(f"{corpus}: holds {fault}; name one by itself: {listed(fitting or names)}")
+    _log.info(f"{corpus}: reading {quote(fitting[0])}" + f", of {listed(names)}" * (len(names) > 1))
+    return fitting[0]
+
+
+def listed(names: Collection[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(map(quote, sorted(names)[:_MOST_LISTED])) + f" and {more} more" * (more > 0)

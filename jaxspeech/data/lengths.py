@@ -1,0 +1,121 @@
+"""Rows held against their audio: true lengths, and spans and channels that fit."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import as_path
+from jaxspeech.core.remote import is_remote
+from jaxspeech.data.audio import AudioError, AudioInfo, probe
+from jaxspeech.data.cache import DurationCache
+from jaxspeech.data.clip import Clip
+from jaxspeech.data.utterance import Part, Utterance
+from jaxspeech.text.quoting import quote
+
+_log = logging.getLogger(__name__)
+
+_MOST_LOCAL_PROBES = 50_000
+_SPOT_CHECKS = 200
+_MOST_DOUBTS = 5
+_DOWNLOAD_THREADS = 16
+# Kaldi's extract-segments cuts a span back by as much.
+_MOST_OVERSHOOT_SECONDS = 0.5
+
+
+def measured(rows: Sequence[Utterance]) -> Iterator[Utterance | str]:
+    """Each row with its true length, or its problem."""
+    for row, found in zip(rows, _probed(rows), strict=True):
+        try:
+            yield found if isinstance(found, str) else _fitted(row, found)
+        except InputError as error:
+            yield str(error)
+
+
+def mismatch(stated: Utterance, true: Utterance) -> str | None:
+    """A span's length is no claim about its recording."""
+    return None if stated.part and stated.part.end else stated.duration_warning(true.seconds)
+
+
+def worth_trusting(stated: Sequence[Utterance]) -> bool:
+    if len(stated) <= _SPOT_CHECKS or not (len(stated) > _MOST_LOCAL_PROBES or _is_remote(stated[0])):
+        return False
+    sample = stated[:: len(stated) // _SPOT_CHECKS]
+    doubts = sum(
+        isinstance(found, str) or math.isnan(row.seconds) or bool(mismatch(row, found))
+        for row, found in zip(sample, measured(sample), strict=True)
+    )
+    if doubts > _MOST_DOUBTS:
+        _log.info(
+            f"{stated[0].manifest}: {doubts} of {len(sample)} sampled rows lack their audio or its true "
+            f"duration, so all {len(stated)} files are opened"
+        )
+    return doubts <= _MOST_DOUBTS
+
+
+def _fitted(row: Utterance, info: AudioInfo) -> Utterance:
+    if (part := row.part) is None:
+        return row._replace(seconds=info.seconds)
+    if part.channels and max(part.channels) >= info.channels:
+        raise InputError(
+            f"audio {quote(row.source)} has no channel {max(part.channels)}: "
+            f"it has {info.channels}, counted from 0"
+        )
+    end = info.seconds if part.end is None else part.end
+    if part.start >= info.seconds or end > info.seconds + _MOST_OVERSHOOT_SECONDS:
+        until = "" if part.end is None else f" to {end:g} s"
+        raise InputError(
+            f"the span from {part.start:g} s{until} does not fit audio {quote(row.source)}, "
+            f"which lasts {info.seconds:.2f} s"
+        )
+    if info.channels == 1:
+        part = part._replace(channels=())
+    if end < info.seconds:
+        return row._replace(part=part)
+    part = part._replace(end=info.seconds if part.start else None)
+    return row._replace(seconds=info.seconds - part.start, part=None if part == Part() else part)
+
+
+def _is_remote(row: Utterance) -> bool:
+    return is_remote(row.manifest) or row.source.startswith("gs://")
+
+
+def _recording(row: Utterance) -> tuple[Path, str, str | None]:
+    return row.manifest, row.source, row.part.command if row.part else None
+
+
+def _probed(rows: Sequence[Utterance]) -> Iterator[AudioInfo | str]:
+    """Each row's recording, or why it cannot be opened. One that many spans share is opened once."""
+    if not rows:
+        return
+    if _is_remote(rows[0]):
+        distinct = {_recording(row): row for row in rows}
+        with ThreadPoolExecutor(_DOWNLOAD_THREADS) as pool:
+            found = pool.map(lambda row: _probe(row, probe), distinct.values())
+            known = dict(zip(distinct, found, strict=True))
+        yield from (known[_recording(row)] for row in rows)
+        return
+    with closing(DurationCache()) as cache:
+        known, probe_file = {}, lru_cache(_MOST_LOCAL_PROBES)(cache.probe)
+        for row in rows:
+            if row.part is None:
+                yield _probe(row, probe_file)
+                continue
+            if (key := _recording(row)) not in known:
+                known[key] = _probe(row, probe_file)
+            yield known[key]
+
+
+def _probe(row: Utterance, probe_file: Callable[[Path], AudioInfo]) -> AudioInfo | str:
+    command = row.part.command if row.part else None
+    try:
+        if command or _is_remote(row):
+            return probe(Clip(row.audio, command=command))
+        return probe_file(row.audio)
+    except AudioError as error:
+        looked_beside = error.cause is None and not command and not as_path(row.source).is_absolute()
+        return error.describe(row.source) + " (looked beside the manifest)" * looked_beside
