@@ -1,41 +1,34 @@
 """Audio in, transcripts out."""
 
-import itertools
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
+from jaxspeech.aligning import Aligner
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import as_path
 from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
-from jaxspeech.data.audio import as_waveform, read_audio
-from jaxspeech.data.pieces import LONGEST_WHOLE_SECONDS, cut_at_pauses
+from jaxspeech.data.pieces import Piece, cut_at_pauses, piece_seconds
 from jaxspeech.decode.lexicon_search import LexiconSearch
+from jaxspeech.recordings.batches import Batcher
+from jaxspeech.recordings.joins import Heard, joined
+from jaxspeech.recordings.sources import Source, open_recording
 from jaxspeech.searching import choose_search
 from jaxspeech.searching.running import batch_decoder
 from jaxspeech.searching.words import WordOptions
 from jaxspeech.stream import Stream, StreamFunctions
-from jaxspeech.text.quoting import quote
-from jaxspeech.transcript import Decoded, Transcript, best_texts, not_finite, timed_words, transcript_of
+from jaxspeech.text.scripts import join_words
+from jaxspeech.transcript import Decoded, Transcript, not_finite, timed_words
 from jaxspeech.weights.names import DEFAULT_MODEL
 from jaxspeech.zoo import Bundle, open_model
 
-Source: TypeAlias = str | os.PathLike[str] | np.ndarray | Array
-
-# Clips are padded to one of these lengths, so that few shapes are compiled.
-_PADDED_SECONDS = (1, 2, 3, 4, 6, 8, 12, 16, 22, 30, 42, LONGEST_WHOLE_SECONDS)
-_BATCH_SECONDS = {"cpu": 16}
-_ACCELERATOR_BATCH_SECONDS = 128
 _READ_AHEAD_SECONDS = 1200
+# A source's pieces come first, then its name if it was read to the end, or else its error.
+_Read = Piece | str | InputError
 
 
 class Recognizer:
@@ -49,7 +42,6 @@ class Recognizer:
         search: Search | LexiconSearch | None = None,
     ) -> None:
         search = search or Search()
-        self._by_row = by_row
         self._structure = structure = bundle.structure(precision)
         self._tokenizer = bundle.tokenizer
         self._decode = batch_decoder(structure, search)
@@ -58,6 +50,9 @@ class Recognizer:
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
+        self._batches = Batcher(self.sample_rate, by_row)
+        self._piece_seconds = piece_seconds(None)
+        self._aligner = Aligner(structure, bundle.tokenizer, self._piece_seconds)
 
     def apply(self, parameters: Parameters, audio: Padded) -> Padded:
         """The pure function from waveforms at `sample_rate` to float32 logits over `tokens`."""
@@ -82,76 +77,68 @@ class Recognizer:
         self, audio: Iterable[Source], sample_rate: int | None = None
     ) -> Iterator[Transcript | InputError]:
         """Like `transcribe`, but lazy, and a source that fails yields its error while the rest go on."""
-        group: list[tuple[str, np.ndarray] | InputError] = []
-        samples = 0
+        heard: list[Heard | None] = []
+        for item in self._hear(self._read(audio, sample_rate)):
+            if not isinstance(item, str | InputError):
+                heard.append(item)
+                continue
+            if isinstance(item, InputError):
+                yield item
+            elif None in heard:
+                yield InputError(f"{item}: {not_finite(self._structure.precision)}")
+            else:
+                yield joined(list(filter(None, heard)), self._tokenizer, self._n_best)
+            heard = []
+
+    def align(self, audio: Source, text: str, sample_rate: int | None = None) -> Transcript:
+        """The times of the words of `text`, which keep their spelling. An array needs its `sample_rate`."""
+        if not isinstance(text, str):
+            raise InputError("align takes one recording, and its transcript as a string")
+        recording = open_recording(audio, "audio", sample_rate, self.sample_rate)
+        words = self._aligner(
+            self.parameters, recording, text, lambda: self.transcribe([audio], sample_rate)[0].words
+        )
+        return Transcript(join_words(word.word for word in words), tuple(words))
+
+    def _read(self, audio: Iterable[Source], sample_rate: int | None) -> Iterator[_Read]:
         for index, source in enumerate(audio):
             try:
-                group.append(clip := self._read(source, index, sample_rate))
-                samples += len(clip[1])
+                recording = open_recording(source, f"audio[{index}]", sample_rate, self.sample_rate)
+                yield from cut_at_pauses(recording.blocks(), self.sample_rate, self._piece_seconds)
+                yield recording.name
             except InputError as error:
-                group.append(error)
-            if samples > _READ_AHEAD_SECONDS * self.sample_rate:
-                yield from self._transcribe_group(group)
-                group, samples = [], 0
-        yield from self._transcribe_group(group)
+                yield error
 
-    def _read(self, source: Source, index: int, sample_rate: int | None) -> tuple[str, np.ndarray]:
-        if isinstance(source, str | os.PathLike):
-            return f"audio {quote(str(source))}", read_audio(as_path(source), self.sample_rate)
-        name = f"audio[{index}]"
-        if sample_rate is None:
-            raise InputError(
-                f"{name} is an array, so its rate is needed: transcribe(audio, sample_rate=16000)"
-            )
-        try:
-            return name, as_waveform(np.asarray(source), sample_rate, self.sample_rate)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
-        except ValueError as error:
-            raise InputError(f"{name} is neither a path nor an array of samples") from error
+    def _hear(self, items: Iterable[_Read]) -> Iterator[Heard | str | InputError | None]:
+        """Each piece becomes its words, or None if the model's output was not finite."""
+        for group in _groups(items, _READ_AHEAD_SECONDS * self.sample_rate):
+            decoded: dict[int, Decoded] = {}
+            for chosen, batch in self._batches([item.samples for item in group if isinstance(item, Piece)]):
+                decoded.update(zip(chosen, self._decode(self.parameters, batch), strict=False))
+            in_order = (decoded[index] for index in range(len(decoded)))
+            for item in group:
+                yield self._heard(item, next(in_order)) if isinstance(item, Piece) else item
 
-    def _transcribe_group(
-        self, group: list[tuple[str, np.ndarray] | InputError]
-    ) -> Iterator[Transcript | InputError]:
-        pieces = [
-            [] if isinstance(clip, InputError) else cut_at_pauses(clip[1], self.sample_rate) for clip in group
-        ]
-        decoded = iter(self._decode_all([samples for parts in pieces for _, samples in parts]))
-        rate, hop = self.sample_rate, self._structure.model.frame_seconds
-        for clip, parts in zip(group, pieces, strict=True):
-            found = [(next(decoded), len(samples) / rate, start / rate) for start, samples in parts]
-            if isinstance(clip, InputError):
-                yield clip
-            elif not all(piece.emissions.finite for piece, *_ in found):
-                yield InputError(f"{clip[0]}: {not_finite(self._structure.precision)}")
-            else:
-                words = (timed_words(piece, self._tokenizer, hop, *times) for piece, *times in found)
-                transcript = transcript_of(itertools.chain(*words), self._tokenizer)
-                if self._n_best:
-                    texts = best_texts((piece for piece, *_ in found), self._tokenizer, self._n_best)
-                    transcript = replace(transcript, alternatives=texts)
-                yield transcript
+    def _heard(self, piece: Piece, decoded: Decoded) -> Heard | None:
+        if not decoded.emissions.finite:
+            return None
+        start, end = piece.start / self.sample_rate, (piece.start + len(piece.samples)) / self.sample_rate
+        words = timed_words(decoded, self._tokenizer, self._structure.model.frame_seconds, end - start, start)
+        return Heard(
+            start, end, words, [(text.score, [s.word for s in text.spans]) for text in decoded.texts]
+        )
 
-    def _decode_all(self, clips: list[np.ndarray]) -> list[Decoded]:
-        by_seconds = defaultdict(list)
-        for index, clip in enumerate(clips):
-            by_seconds[
-                next(limit for limit in _PADDED_SECONDS if len(clip) <= limit * self.sample_rate)
-            ].append(index)
-        budget = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
-        devices = self._by_row.num_devices if self._by_row else 1
-        decoded: dict[int, Decoded] = {}
-        for seconds, members in by_seconds.items():
-            a_device = -(-len(members) // devices)
-            rows = devices * min(max(budget // seconds, 1), 1 << (a_device - 1).bit_length())
-            for first in range(0, len(members), rows):
-                chosen = members[first : first + rows]
-                waveforms = [clips[index] for index in chosen] + [np.zeros(0, np.float32)] * (
-                    rows - len(chosen)
-                )
-                audio = jax.device_put(Padded.from_rows(waveforms, seconds * self.sample_rate), self._by_row)
-                decoded.update(zip(chosen, self._decode(self.parameters, audio), strict=False))
-        return [decoded[index] for index in range(len(clips))]
+
+def _groups(items: Iterable[_Read], samples: int) -> Iterator[list[_Read]]:
+    """Reading ahead lets clips of like length share a batch."""
+    group: list[_Read] = []
+    held = 0
+    for item in items:
+        group.append(item)
+        if (held := held + (len(item.samples) if isinstance(item, Piece) else 0)) > samples:
+            yield group
+            group, held = [], 0
+    yield group
 
 
 def load(

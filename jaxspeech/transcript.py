@@ -65,22 +65,6 @@ def transcript_of(words: Iterable[Word], tokenizer: Tokenizer) -> Transcript:
     return Transcript(tokenizer.join(word.word for word in words), words)
 
 
-def best_texts(pieces: Iterable[Decoded], tokenizer: Tokenizer, count: int) -> tuple[Alternative, ...]:
-    """Of a recording that was decoded in pieces, each with its own best texts."""
-    best: list[tuple[float, list[str]]] = [(0.0, [])]
-    for piece in pieces:
-        longer = [
-            (score + found.score, [*words, *(span.word for span in found.spans)])
-            for score, words in best
-            for found in piece.texts
-        ]
-        best = sorted(longer, key=lambda each: -each[0])[:count]
-    scores: dict[str, float] = {}
-    for score, words in best:  # without spaces, different words can make one text
-        scores.setdefault(tokenizer.join(words), round(score, 4))
-    return tuple(Alternative(*pair) for pair in scores.items())
-
-
 def not_finite(precision: Precision) -> str:
     advice = (
         "jaxspeech audit finds the cause and a cure" if precision.needs_loss_scale else "check its weights"

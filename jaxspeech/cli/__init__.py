@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from jaxspeech.cli import (
+    align,
     audit,
     average,
     evaluate,
@@ -22,6 +23,7 @@ from jaxspeech.cli import (
     lm,
     merge,
     models,
+    prepare,
     report,
     train,
     transcribe,
@@ -32,7 +34,9 @@ from jaxspeech.core.errors import InputError, as_input_error
 _COMMANDS = {
     "train": train,
     "transcribe": transcribe,
+    "align": align,
     "evaluate": evaluate,
+    "prepare": prepare,
     "inspect": inspect,
     "lm": lm,
     "audit": audit,

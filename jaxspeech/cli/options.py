@@ -25,6 +25,12 @@ def add_base_option(parser: ArgumentParser) -> None:
     parser.add_argument("--base", metavar="MODEL", help="where an adapter's base model is, if it has moved")
 
 
+def add_channel_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--channel", metavar="N", type=natural, help="only this one, from 0 (default: their mean)"
+    )
+
+
 def new_folder(text: str) -> Path:
     path = user_path(text)
     if path.is_file() or not path.name or folder_names(path):
@@ -86,4 +92,10 @@ def add_data_options(parser: ArgumentParser) -> None:
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a number from 0 up")
     return int(text)

@@ -1,11 +1,15 @@
-"""Transcribe audio files."""
+"""Transcribe audio files, folders or standard input."""
 
 import json
 import logging
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxspeech.cli.options import (
+    add_channel_option,
     add_model_options,
     add_search_options,
     positive,
@@ -13,59 +17,96 @@ from jaxspeech.cli.options import (
     search_keywords,
 )
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import exists, make_folder, user_path, write_atomic
+
+if TYPE_CHECKING:
+    from jaxspeech.cli.inputs import Input
+    from jaxspeech.recognizer import Recognizer
+    from jaxspeech.transcript import Transcript
 
 _log = logging.getLogger(__name__)
 
+_SUFFIXES = {"text": ".txt", "jsonl": ".jsonl", "srt": ".srt", "vtt": ".vtt"}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("audio", metavar="AUDIO", nargs="+", help="WAV or FLAC, at any rate")
+    parser.add_argument(
+        "audio", metavar="AUDIO", nargs="+", help="an audio or video file, a folder, or - for standard input"
+    )
+    add_channel_option(parser)
     add_model_options(parser)
     add_search_options(parser)
     parser.add_argument("--n-best", metavar="N", type=positive, help="list the lexicon search's N best texts")
-    parser.add_argument(
-        "--format", choices=("text", "jsonl", "srt", "vtt"), default="text", help="(default: text)"
-    )
+    parser.add_argument("--format", choices=tuple(_SUFFIXES), default="text", help="(default: text)")
+    parser.add_argument("--output-dir", metavar="DIR", help="write a file for each recording there")
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.core.files import as_path
-    from jaxspeech.data.audio import probe_seconds
+    from jaxspeech.cli.inputs import check_readable, find_inputs
 
-    if options.format in ("srt", "vtt") and len(options.audio) > 1:
-        raise InputError(f"--format {options.format} takes one audio file at a time")
     if options.n_best and options.format != "jsonl":
         raise InputError("--n-best needs --format jsonl")
-    if len(options.audio) == 1:  # a mistyped name should not wait for a download
-        probe_seconds(as_path(options.audio[0]))
+    with ExitStack() as stack:
+        inputs = find_inputs(options.audio, options.channel, stack)
+        outputs = _outputs(inputs, options)
+        if len(inputs) == 1:
+            check_readable(inputs[0])
+        results, failed = _load(options).transcribe_each(each.clip for each in inputs), 0
+        named = options.format == "text" and any(each.in_folder for each in inputs)
+        for each, output, result in zip(inputs, outputs, results, strict=True):
+            if isinstance(result, InputError):
+                _log.error("%s", each.explain(result))
+                failed += 1
+                if options.format == "text" and len(inputs) > 1 and not (named or output):
+                    print()  # line n still belongs to file n
+            elif output:
+                make_folder(output.parent)
+                write_atomic(output, _formatted(each.name, result, options))
+            else:
+                print(f"{each.name}\t" * named + _formatted(each.name, result, options), end="", flush=True)
+    return int(bool(failed))
 
-    from jaxspeech.cli.subtitles import subtitles
+
+def _outputs(inputs: "list[Input]", options: Namespace) -> list[Path] | list[None]:
+    if options.output_dir is None:
+        if options.format in ("srt", "vtt") and len(inputs) > 1:
+            raise InputError(f"--format {options.format} takes one audio file at a time, or --output-dir")
+        return [None] * len(inputs)
+    folder, names = user_path(options.output_dir), dict[Path, str]()
+    for each in inputs:
+        output = folder / each.place.with_suffix(_SUFFIXES[options.format])
+        if output in names:
+            raise InputError(f"{names[output]} and {each.name} would both be written to {output}")
+        if exists(output):
+            raise InputError(f"{output}: already exists; remove it, or give --output-dir another folder")
+        names[output] = each.name
+    make_folder(folder)
+    return list(names)
+
+
+def _load(options: Namespace) -> "Recognizer":
     from jaxspeech.recognizer import load
 
-    failed = False
-    hotwords = read_hotwords(options.hotwords)
-    recognizer = load(
+    return load(
         options.model,
         options.precision,
         search=options.search,
         beam=options.beam,
-        hotwords=hotwords,
+        hotwords=read_hotwords(options.hotwords),
         base=options.base,
         **search_keywords(options),
     )
-    results = recognizer.transcribe_each(options.audio)
-    for path, result in zip(options.audio, results, strict=True):
-        if isinstance(result, InputError):
-            _log.error("%s", result)
-            failed = True
-            if options.format == "text" and len(options.audio) > 1:
-                print()  # line n still belongs to file n
-        elif options.format == "text":
-            print(result.text, flush=True)
-        elif options.format == "jsonl":
-            fields = {
-                key: value for key, value in asdict(result).items() if options.n_best or key != "alternatives"
-            }
-            print(json.dumps({"audio": path, **fields}, ensure_ascii=False), flush=True)
-        else:
-            print(subtitles(result.words, options.format), end="")
-    return int(failed)
+
+
+def _formatted(name: str, transcript: "Transcript", options: Namespace) -> str:
+    from jaxspeech.cli.subtitles import subtitles
+
+    if options.format == "text":
+        return transcript.text + "\n"
+    if options.format != "jsonl":
+        return subtitles(transcript.words, options.format)
+    fields = {
+        key: value for key, value in asdict(transcript).items() if options.n_best or key != "alternatives"
+    }
+    line = json.dumps({"audio": name, **fields}, ensure_ascii=False)
+    return line.encode(errors="backslashreplace").decode() + "\n"  # a file's name need not be UTF-8

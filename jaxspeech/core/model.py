@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float32, Int32
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.trainable import Losses, Trainable
@@ -135,6 +136,10 @@ class Model(Trainable):
     def search(self, audio: Padded, search: Search) -> Emissions:
         """`decode` by one of `search_methods`, with hotwords if it `takes_hotwords`."""
         return self.decode(audio)
+
+    def align(self, audio: Padded, tokens: Padded) -> Emissions:
+        """The times and confidences of tokens that are known to be said."""
+        raise InputError("this model cannot align a transcript")
 
     def streamer(self) -> "Streamer | None":
         return None

@@ -1,20 +1,69 @@
-"""Cuts a long recording where it is quietest, because attention's memory grows with length squared."""
+"""Cuts a long recording as it is read, because attention's memory grows with length squared."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-LONGEST_WHOLE_SECONDS = 60
-_SEARCH_SECONDS = (15, 30)
+LONGEST_PIECE_SECONDS = 30.0
+_SHORTEST_LIMIT_SECONDS = 6.0
 _PAUSE_SECONDS = 0.3
+_MOST_MARGIN_SECONDS = 2.0
+# A pause is clear when it is 15 dB below the sound around it.
+_PAUSE_POWER = 0.03
 
 
-def cut_at_pauses(samples: np.ndarray, sample_rate: int) -> list[tuple[int, np.ndarray]]:
-    """Pieces with their first sample's position. Up to a minute stays whole."""
-    if len(samples) <= LONGEST_WHOLE_SECONDS * sample_rate:
-        return [(0, samples)]
-    earliest, latest = (seconds * sample_rate for seconds in _SEARCH_SECONDS)
-    pause = int(_PAUSE_SECONDS * sample_rate)
-    starts = [0]
-    while len(samples) - starts[-1] > latest:
-        energy = np.cumsum(np.square(samples[starts[-1] + earliest : starts[-1] + latest], dtype=np.float64))
-        starts.append(starts[-1] + earliest + int(np.argmin(energy[pause:] - energy[:-pause])) + pause // 2)
-    return list(zip(starts, np.split(samples, starts[1:]), strict=True))
+class Piece(NamedTuple):
+    """`start` is the position of its first sample in the recording."""
+
+    start: int
+    samples: np.ndarray
+
+
+class Tape:
+    """Reads stretches of a recording that comes in blocks. It forgets what lies before the last one read."""
+
+    def __init__(self, blocks: Iterable[np.ndarray]) -> None:
+        self._blocks, self._start, self._held = iter(blocks), 0, np.zeros(0, np.float32)
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        """Shorter than asked where the recording ends."""
+        while self._start + len(self._held) < start and (block := next(self._blocks, None)) is not None:
+            self._start, self._held = self._start + len(self._held), block
+        parts = [self._held[start - self._start :]]
+        missing = end - start - len(parts[0])
+        while missing > 0 and (block := next(self._blocks, None)) is not None:
+            parts.append(block)
+            missing -= len(block)
+        self._start, self._held = start, np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return self._held[: end - start]
+
+
+def piece_seconds(longest_trained: float | None) -> float:
+    """A model does badly on clips much longer than those that it learnt from."""
+    return min(max(longest_trained or LONGEST_PIECE_SECONDS, _SHORTEST_LIMIT_SECONDS), LONGEST_PIECE_SECONDS)
+
+
+def cut_at_pauses(blocks: Iterable[np.ndarray], sample_rate: int, seconds: float) -> Iterator[Piece]:
+    """Pieces of at most `seconds`, though up to twice that stays whole.
+
+    Each ends where its second half is quietest. If that is no clear pause, the next piece overlaps it.
+    """
+    tape, longest, start = Tape(blocks), int(seconds * sample_rate), 0
+    margin = min(int(_MOST_MARGIN_SECONDS * sample_rate), longest // 6)
+    if len(window := tape.read(0, 2 * longest + 1)) > 2 * longest:
+        while len(window := tape.read(start, start + longest + 1)) > longest:
+            cut, power = _quietest(window, longest // 2, longest - margin, int(_PAUSE_SECONDS * sample_rate))
+            shared = margin * bool(power > _PAUSE_POWER * window[cut - margin : cut + margin].var())
+            yield Piece(start, window[: cut + shared].copy())
+            start += cut - shared
+    yield Piece(start, window)
+
+
+def _quietest(samples: np.ndarray, first: int, last: int, width: int) -> tuple[int, float]:
+    """The middle and the variance of the calmest `width` samples. Variance ignores a microphone's offset."""
+    part = samples[first:last].astype(np.float64)
+    sums, squares = np.cumsum(part), np.cumsum(part * part)
+    variances = (squares[width:] - squares[:-width]) / width - ((sums[width:] - sums[:-width]) / width) ** 2
+    best = int(variances.argmin())
+    return first + best + width // 2, float(variances[best])

@@ -92,6 +92,9 @@ class CtcModel(Model):
         best = prefix_beam_search(logits, self.blank, search.beam or DEFAULT_BEAM).best()
         return aligned(logits, best, self.blank)
 
+    def align(self, audio: Padded, tokens: Padded) -> Emissions:
+        return aligned(self._frame_logits(audio), tokens, self.blank)
+
     def loss_weights(self) -> Mapping[str, float]:
         return {self._loss_name: 1.0}
 

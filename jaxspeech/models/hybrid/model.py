@@ -88,6 +88,9 @@ class Hybrid(EncoderDecoder):
         emissions = aligned(logits, found.best(), self.blank)
         return replace(emissions, finite=emissions.finite & (found.scores.max(axis=1) > LOG_ZERO / 2))
 
+    def align(self, audio: Padded, tokens: Padded) -> Emissions:
+        return aligned(self(audio), tokens, self.blank)
+
     def hypotheses(self, frames: Padded, logits: Padded, method: str, beam: int) -> Hypotheses:
         weight, (rows, time) = self.config.search.ctc_weight, frames.mask.shape
         if method in ("joint", "attention"):

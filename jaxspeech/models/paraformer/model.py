@@ -1,6 +1,7 @@
 """Paraformer (Gao et al., 2022), with its variants as optional parts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.shown import Images
 from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Lengths, Mask
+from jaxspeech.decode.align import aligned
 from jaxspeech.decode.favour import with_hotwords
 from jaxspeech.decode.greedy import best_tokens
 from jaxspeech.models.ctc import frames_kept
@@ -133,11 +135,23 @@ class Paraformer(EncoderDecoder):
             counts.max() <= few, partial(labelled, few), partial(labelled, slots)
         )
         tokens = Padded(ids, counts)
-        starts, ends = (
-            jnp.round(self.ticks_a_frame * frames).astype(jnp.int32)
-            for frames in self._times(encoded, tokens)
-        )
+        starts, ends = map(self._ticks, self._times(encoded, tokens))
         return Emissions(tokens, starts, ends, confidences, finite & jnp.isfinite(encoded.alphas).all(axis=1))
+
+    def align(self, audio: Padded, tokens: Padded) -> Emissions:
+        """By CTC where there is a head for it, since one token too many or few shifts all later alphas."""
+        encoded, tokens = self.encode(audio, None), jax.tree.map(jnp.asarray, tokens)
+        if self.ctc_head is not None:
+            logits = encoded.frames.with_values(self.ctc_head(encoded.frames.values))
+            found = aligned(logits, tokens, self.blank)
+            return replace(found, starts=self._ticks(found.starts), ends=self._ticks(found.ends))
+        targets = with_last(tokens, self.end) if self.config.predictor.predicts_end else tokens
+        logits = targets.with_values(self._teach(encoded, targets, self.bias(None), None).logits)
+        _, confidences, finite = best_tokens(logits, targets.filled(self.blank))
+        scaled = encoded._replace(alphas=cif.scaled_to(encoded.alphas, targets.lengths))
+        starts, ends = map(self._ticks, self._times(scaled, targets))
+        slots = tokens.values.shape[1]
+        return Emissions(tokens, starts[:, :slots], ends[:, :slots], confidences[:, :slots], finite)
 
     def streamer(self) -> Streamer | None:
         return ParaformerStreamer(self) if self.config.streaming.enabled else None
@@ -234,6 +248,9 @@ class Paraformer(EncoderDecoder):
             answers = self.decoder.embed(targets.values, fold(keys, "embedding"))
             vectors = vectors.with_values(jnp.where(shown[..., None], answers, vectors.values))
         return self._decode(vectors, source, keys, bias)
+
+    def _ticks(self, frames: Array) -> Array:
+        return jnp.round(self.ticks_a_frame * frames).astype(jnp.int32)
 
     def _times(self, encoded: Encoded, tokens: Padded) -> tuple[Array, Array]:
         """Where each token starts and ends, in frames."""

@@ -1,0 +1,128 @@
+"""The times of a known transcript's words."""
+
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from jaxspeech.aligning.anchors import Boundary, boundaries
+from jaxspeech.aligning.spelling import Written, spell
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.model import Emissions, Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.data.pieces import Tape
+from jaxspeech.recordings.batches import padded_seconds
+from jaxspeech.recordings.sources import Recording
+from jaxspeech.text.quoting import quote
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.transcript import Word, not_finite
+
+_log = logging.getLogger(__name__)
+
+DOUBTFUL = 0.1
+_SHORT_SECONDS = 10
+_USUAL_TOKENS_A_SECOND = 25
+_MOST_TOKENS_A_SECOND = 100
+_MOST_DOUBTFUL_SHARE = 0.3
+
+
+class Aligner:
+    """`longest` is the length of a piece, in seconds."""
+
+    def __init__(self, structure: Structure[Model], tokenizer: Tokenizer, longest: float) -> None:
+        self._structure, self._tokenizer, self._longest = structure, tokenizer, longest
+        self._align = jax.jit(lambda parameters, audio, ids: structure.bind(parameters).align(audio, ids))
+
+    def __call__(
+        self, parameters: Parameters, recording: Recording, text: str, hear: Callable[[], Sequence[Word]]
+    ) -> list[Word]:
+        """`hear` transcribes the recording, which is needed to find the way through a long one."""
+        said, rate = spell(text, self._tokenizer), self._structure.model.sample_rate
+        seconds = sum(map(len, recording.blocks())) / rate
+        _check_text(said, recording.name, seconds)
+        edges = [Boundary(0.0, 0), Boundary(seconds, len(said))]
+        if seconds > _SHORT_SECONDS:
+            edges = boundaries([word.spoken for word in said], hear(), seconds, self._longest)
+        tape, words = Tape(recording.blocks()), []
+        for first, last in itertools.pairwise(edges):
+            start = round(first.seconds * rate)
+            samples = tape.read(start, round(last.seconds * rate))[: int(2 * self._longest * rate)]
+            part = said[first.words : last.words]
+            times = self._times(parameters, samples, part, recording.name)
+            words += _placed(part, times, start / rate, (start + len(samples)) / rate)
+        _warn_of_doubts(words, recording.name)
+        return words
+
+    def _times(
+        self, parameters: Parameters, samples: np.ndarray, said: Sequence[Written], name: str
+    ) -> dict[int, tuple[float, float, float]]:
+        """The start, end and confidence of each word that has tokens, if they can fit."""
+        model, firsts = self._structure.model, [0]
+        ids = [token for word in said for token in (*word.tokens, *word.gap)]
+        firsts += itertools.accumulate(len(word.tokens) + len(word.gap) for word in said)
+        if not 0 < len(ids) <= _MOST_TOKENS_A_SECOND * len(samples) / model.sample_rate:
+            return {}
+        seconds = padded_seconds(len(samples), model.sample_rate)
+        usual = seconds * _USUAL_TOKENS_A_SECOND
+        tokens = Padded.from_rows([np.array(ids, np.int32)], -(-len(ids) // usual) * usual)
+        batch = self._align(parameters, Padded.from_rows([samples], seconds * model.sample_rate), tokens)
+        row: Emissions = jax.tree.map(lambda leaf: leaf[0], jax.device_get(batch))
+        if not row.finite:
+            raise InputError(f"{name}: {not_finite(self._structure.precision)}")
+        return {
+            index: (
+                model.frame_seconds * int(row.starts[first]),
+                model.frame_seconds * int(row.ends[first + len(word.tokens) - 1]),
+                float(row.confidences[first : first + len(word.tokens)].mean()) * word.whole,
+            )
+            for index, (word, first) in enumerate(zip(said, firsts, strict=False))
+            if word.tokens
+        }
+
+
+def _placed(
+    said: Sequence[Written], times: dict[int, tuple[float, float, float]], start: float, end: float
+) -> list[Word]:
+    """In order and inside the stretch. Words with no times share what lies between their neighbours."""
+    words, latest = [], start
+    for timed, group in itertools.groupby(range(len(said)), times.__contains__):
+        run = list(group)
+        limit = start + times[run[-1] + 1][0] if run[-1] + 1 in times else end
+        step, origin = max(limit - latest, 0) / len(run), latest - start
+        for place, index in enumerate(run):
+            first, last, confidence = (
+                times[index] if timed else (origin + place * step, origin + (place + 1) * step, 0.0)
+            )
+            begins = min(max(start + first, latest), end)
+            latest = min(max(start + last, begins), end)
+            words.append(Word(said[index].word, round(begins, 3), round(latest, 3), round(confidence, 4)))
+    return words
+
+
+def _check_text(said: Sequence[Written], name: str, seconds: float) -> None:
+    if not (tokens := sum(len(word.tokens) for word in said)):
+        raise InputError(
+            f"{name}: the model can spell no word of the transcript"
+            if said
+            else "the transcript has no words"
+        )
+    if tokens > _MOST_TOKENS_A_SECOND * seconds:
+        raise InputError(f"{name} lasts {seconds:.2f} s, too short for a transcript of {len(said)} words")
+    if lost := [word.word for word in said if not word.whole]:
+        some = ", ".join(map(quote, list(dict.fromkeys(lost))[:5]))
+        _log.warning(
+            f"the model cannot spell {len(lost)} of {len(said)} words, such as {some}; their confidence is 0 "
+            "and their times are guesses. Write them as they are said"
+        )
+
+
+def _warn_of_doubts(words: Sequence[Word], name: str) -> None:
+    doubtful = [word for word in words if word.confidence < DOUBTFUL]
+    if len(doubtful) > _MOST_DOUBTFUL_SHARE * len(words):
+        _log.warning(
+            f"{name}: {len(doubtful)} of {len(words)} words were hardly heard, the first at "
+            f"{doubtful[0].start:.1f} s; check that the transcript belongs to it"
+        )

@@ -1,0 +1,83 @@
+"""A transcript as people write it, turned into a model's tokens word by word."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from jaxspeech.text.phones import PhoneTokenizer
+from jaxspeech.text.scripts import split_words
+from jaxspeech.text.tokenizer import Tokenizer
+
+# Chinese has no space after these, so they would start the next word.
+_FULL_WIDTH_CLOSER = re.compile("[\u3001\u3002\u300d\u300f\uff01\uff09\uff0c\uff1a\uff1b\uff1f]")
+
+
+@dataclass(frozen=True)
+class Written:
+    """A word as the user wrote it, and as the model spells it. `gap` holds the tokens that follow it.
+
+    It is `whole` unless a letter or digit had to be left out.
+    """
+
+    word: str
+    spoken: str
+    tokens: tuple[int, ...]
+    whole: bool
+    gap: tuple[int, ...] = ()
+
+
+def spell(text: str, tokenizer: Tokenizer) -> list[Written]:
+    """Punctuation on its own stays with the word before it. Each Chinese character is a word."""
+    words: list[Written] = []
+    spelt, gap, opening = cache(partial(_spelt, tokenizer=tokenizer)), _gap(tokenizer), ""
+    for chunk in text.split():
+        for place, unit in enumerate(split_words(_FULL_WIDTH_CLOSER.sub(r"\g<0> ", chunk))):
+            if (word := spelt(unit)).tokens or not word.whole:
+                words.append(replace(word, word=opening + unit))
+                opening = ""
+            elif words:
+                words[-1] = replace(words[-1], word=words[-1].word + " " * (place == 0) + unit)
+            else:
+                opening += unit
+        if words and words[-1].tokens:
+            words[-1] = replace(words[-1], gap=gap)
+    return [*words[:-1], replace(words[-1], gap=())] if words else []
+
+
+def _gap(tokenizer: Tokenizer) -> tuple[int, ...]:
+    if isinstance(tokenizer, PhoneTokenizer):
+        return () if tokenizer.pause is None else (tokenizer.pause,)
+    return tuple(tokenizer.word_gap() or ())
+
+
+def _spelt(word: str, tokenizer: Tokenizer) -> Written:
+    if isinstance(tokenizer, PhoneTokenizer):
+        return _pronounced(word, tokenizer)
+    known = [word] if not tokenizer.unknown(word) else [_nearest(each, tokenizer) for each in word]
+    spoken = tokenizer.normalizer("".join(known))
+    whole = not any(old.isalnum() and new == " " for old, new in zip(word, known, strict=False))
+    if tokenizer.unknown(spoken):
+        return Written(word, "", (), False)
+    return Written(word, spoken, tuple(tokenizer.encode(spoken)), whole)
+
+
+def _nearest(character: str, tokenizer: Tokenizer) -> str:
+    """The character in another case or without its accent, or a space if the model has none of those."""
+    plain = (
+        "'" if character == "\N{RIGHT SINGLE QUOTATION MARK}" else unicodedata.normalize("NFKD", character)[0]
+    )
+    forms = (form for each in (character, plain) for form in (each, each.lower(), each.upper()))
+    return next(
+        (form for form in forms if not tokenizer.unknown(form)), " " * (not unicodedata.combining(plain))
+    )
+
+
+def _pronounced(word: str, tokenizer: PhoneTokenizer) -> Written:
+    """By the lexicon's first pronunciation."""
+    bare = replace(tokenizer.normalizer, punctuation="remove")(word)
+    for form in (tokenizer.normalizer(word), bare, bare.lower(), bare.upper()):
+        if all(part in tokenizer.spellings for part in form.split()):
+            tokens = (unit for part in form.split() for unit in tokenizer.spellings[part][0])
+            return Written(word, form, tuple(tokens), True)
+    return Written(word, "", (), False)

@@ -1,0 +1,89 @@
+"""The audio that a command line names: files, folders, pipes and standard input."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxspeech.core.errors import InputError, OutOfReach
+from jaxspeech.core.files import as_path
+from jaxspeech.core.remote import is_remote
+from jaxspeech.data.audio import AUDIO_SUFFIXES, audio_blocks, spooled
+from jaxspeech.data.clip import Clip
+from jaxspeech.text.quoting import quote
+
+_STANDARD_INPUT = "-"
+
+
+class Input(NamedTuple):
+    """`name` is as the user wrote it. `place` is its path within the folder given, or else its last part."""
+
+    name: str
+    clip: Clip
+    place: Path
+    in_folder: bool = False
+
+    def explain(self, error: InputError) -> str:
+        """A pipe is read from a temporary file, whose name would mean nothing to the user."""
+        return str(error).replace(quote(str(self.clip.path)), quote(self.name))
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfReach:
+            raise
+        except InputError as error:
+            raise InputError(self.explain(error)) from error
+
+
+def find_inputs(names: Sequence[str], channel: int | None, stack: ExitStack) -> list[Input]:
+    """`channel` counts from 0. What was read from pipes is kept until `stack` closes."""
+    if names.count(_STANDARD_INPUT) > 1:
+        raise InputError("standard input (-) can be read only once")
+    channels, found = () if channel is None else (channel,), []
+    for name in names:
+        path = as_path(name)
+        if name != _STANDARD_INPUT and not is_remote(path) and path.is_dir():
+            if not (files := list(_audio_files(path))):
+                raise InputError(f"{name}: the folder holds no audio files")
+            found += [Input(str(f), Clip(f, channels=channels), f.relative_to(path), True) for f in files]
+        else:
+            place = Path("stdin" if name == _STANDARD_INPUT else path.name)
+            found.append(Input(name, Clip(_readable(name, path, stack), channels=channels), place))
+    return found
+
+
+def check_readable(audio: Input) -> None:
+    """So that a mistyped name does not wait for a model to download."""
+    with audio.named():
+        next(iter(audio_blocks(audio.clip, 16000)), None)
+
+
+def _readable(name: str, path: Path, stack: ExitStack) -> Path:
+    """Many formats cannot be read without seeking."""
+    if name == _STANDARD_INPUT:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("- reads audio from standard input; pipe a file into it")
+        return stack.enter_context(spooled(sys.stdin.buffer))
+    if not is_remote(path) and path.is_fifo():
+        with path.open("rb") as pipe:
+            return stack.enter_context(spooled(pipe))
+    return path
+
+
+def _audio_files(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(root).resolve()) in seen:  # a link that leads back
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(root, name) for name in sorted(files) if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES)

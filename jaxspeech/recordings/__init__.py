@@ -1,0 +1,1 @@
+"""Runs a model over recordings of any length, in bounded memory."""

@@ -1,0 +1,99 @@
+"""One transcript from those of a recording's pieces, which may overlap."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rapidfuzz.distance import Levenshtein
+
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.transcript import Alternative, Transcript, Word, transcript_of
+
+# Two pieces' times for one spoken word differ by less than this.
+_SAME_TIME_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Heard:
+    """A piece's place in the recording, in seconds, its words, and its best texts with their scores."""
+
+    start: float
+    end: float
+    words: Sequence[Word]
+    texts: Sequence[tuple[float, list[str]]] = ()
+
+
+def joined(pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None) -> Transcript:
+    edges = [
+        0,
+        *itertools.chain(*itertools.starmap(_seam, itertools.pairwise(pieces))),
+        len(pieces[-1].words),
+    ]
+    kept = [slice(first, max(first, last)) for first, last in zip(edges[::2], edges[1::2], strict=True)]
+    words: list[Word] = []
+    for piece, part in zip(pieces, kept, strict=True):
+        for word in piece.words[part]:
+            latest = words[-1].end if words else 0.0
+            words.append(replace(word, start=max(word.start, latest), end=max(word.end, latest)))
+    transcript = transcript_of(words, tokenizer)
+    return (
+        replace(transcript, alternatives=_best_texts(pieces, kept, tokenizer, n_best))
+        if n_best
+        else transcript
+    )
+
+
+def _seam(left: Heard, right: Heard) -> tuple[int, int]:
+    """Where the left piece's words stop, and where the right one's take over.
+
+    That is at a word that both heard, as near the middle of the overlap as can be, or else at the middle.
+    """
+    if left.end <= right.start:
+        return len(left.words), 0
+    middle, reach = (left.end + right.start) / 2, (left.end - right.start) / 4
+    agreed = [
+        (distance + abs(_middle(ours) - _middle(theirs)), stop, resume)
+        for stop, ours in enumerate(left.words, 1)
+        if (distance := abs(_middle(ours) - middle)) <= reach
+        for resume, theirs in enumerate(right.words, 1)
+        if ours.word == theirs.word and abs(_middle(ours) - _middle(theirs)) <= _SAME_TIME_SECONDS
+    ]
+    if agreed:
+        return min(agreed)[1:]
+    # In the widest gap that both leave, so that a word's two timings cannot fall on different sides.
+    times = [_middle(word) for word in (*left.words, *right.words) if abs(_middle(word) - middle) < reach]
+    gap = max(
+        itertools.pairwise(sorted([middle - reach, *times, middle + reach])), key=lambda at: at[1] - at[0]
+    )
+    stop, resume = (sum(_middle(word) < sum(gap) / 2 for word in piece.words) for piece in (left, right))
+    return stop, resume
+
+
+def _middle(word: Word) -> float:
+    return (word.start + word.end) / 2
+
+
+def _best_texts(
+    pieces: Sequence[Heard], kept: Sequence[slice], tokenizer: Tokenizer, count: int
+) -> tuple[Alternative, ...]:
+    best: list[tuple[float, str]] = [(0.0, "")]
+    for piece, part in zip(pieces, kept, strict=True):
+        own = [word.word for word in piece.words]
+        texts = [(score, _same_part(own, words, part)) for score, words in piece.texts]
+        longer = [(before + score, (start, words)) for before, start in best for score, words in texts]
+        scores: dict[str, float] = {}
+        for score, (start, words) in sorted(longer, key=lambda each: -each[0]):
+            if len(scores) < count:  # trimmed, or without spaces, different words can make one text
+                scores.setdefault(tokenizer.join([start, *words] if start else words), score)
+        best = [(score, text) for text, score in scores.items()]
+    return tuple(Alternative(text, round(score, 4)) for score, text in best)
+
+
+def _same_part(best: list[str], other: list[str], part: slice) -> list[str]:
+    """The words of another text that stand where `best[part]` does. Only the best text has times."""
+    edits = Levenshtein.editops(best, other)
+
+    def moved(index: int) -> int:
+        return index + sum({"insert": 1, "delete": -1}.get(e.tag, 0) for e in edits if e.src_pos < index)
+
+    return other[moved(part.start) : len(other) if part.stop == len(best) else moved(part.stop)]

@@ -1,0 +1,115 @@
+"""`transcribe` and `align` as a user runs them, with a model that reads tones."""
+
+import io
+import itertools
+import json
+import os
+import re
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+from rich.cells import cell_len
+
+from jaxspeech import Word
+from jaxspeech.cli.subtitles import subtitles
+from jaxspeech.cli.timings import textgrid
+from tests.recordings import tones
+from tests.recordings.tones import RATE, say
+from tests.train.runs import run
+
+
+@pytest.fixture(scope="module")
+def recognizer():
+    return tones.recognizer()
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_the_model(recognizer, monkeypatch, tmp_path):
+    monkeypatch.setattr("jaxspeech.recognizer.load", lambda *names, **options: recognizer)
+    monkeypatch.chdir(tmp_path)
+
+
+def record(path, text, pause=0.2):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)  # noqa: PTH103, PTH120
+    samples, times = say(text.split(), itertools.repeat(pause))
+    soundfile.write(path, samples, RATE)
+    return times
+
+
+def test_a_folder_is_transcribed_by_name_and_its_bad_file_is_named(tmp_path):
+    record("in/b & c/你好.WAV", "bad cab")
+    record("in/a.flac", "ace")
+    for name in ("broken.wav", "._a.wav", "notes.txt"):
+        (tmp_path / "in" / name).write_text("no sound")
+    result = run("transcribe", "in")
+    assert (result.status, result.out) == (1, "in/a.flac\tace\nin/b & c/你好.WAV\tbad cab\n")
+    assert re.fullmatch('error: audio "in/broken.wav" cannot be read.*\n', result.err)
+    assert run("transcribe", "in", "--format", "srt", "--output-dir", "out").status == 1
+    assert (tmp_path / "out/b & c/你好.srt").read_text().endswith("\nbad cab\n\n")
+    assert "already exists" in run("transcribe", "in", "--format", "srt", "--output-dir", "out").err
+    assert "would both be written" in run("transcribe", "x/a.wav", "y/a.wav", "--output-dir", "new").err
+    assert "holds no audio" in run("transcribe", "out").err
+
+
+def test_standard_input_and_a_named_pipe_are_read(tmp_path, monkeypatch):
+    record("a.wav", "face")
+    content = (tmp_path / "a.wav").read_bytes()
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=bool, buffer=io.BytesIO(content)))
+    os.mkfifo("pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[content], daemon=True).start()
+    assert run("transcribe", "-", "pipe").out == "face\nface\n"
+    assert run("transcribe", "-").err == 'error: audio "-" cannot be read: the file is empty\n'
+
+
+def test_a_channel_can_be_chosen():
+    soundfile.write("two.wav", np.stack([say([text], [0.2])[0] for text in ("ace", "bed")], axis=1), RATE)
+    assert [run("transcribe", "two.wav", "--channel", n).out for n in (0, 1)] == ["ace\n", "bed\n"]
+    assert "channel" in run("transcribe", "two.wav", "--channel", 2).err
+
+
+def test_align_writes_each_format(tmp_path):
+    (first, second) = record("my talk.wav", "ace bed")
+    (tmp_path / "said.txt").write_text('Ace,\r\n"bed"', encoding="utf-16")
+    words = json.loads(run("align", "my talk.wav", "said.txt").out)["words"]
+    assert [(w["word"], w["start"], w["end"]) for w in words] == [("Ace,", *first), ('"bed"', *second)]
+    lines = run("align", "my talk.wav", "ace bed", "--format", "ctm").out.splitlines()
+    assert lines[0].split()[:5] == ["my_talk", "1", "0.200", "0.220", "ace"]
+    grid = run("align", "my talk.wav", "said.txt", "--format", "textgrid").out
+    assert re.findall("text = (.*)", grid) == ['""', '"Ace,"', '""', '"""bed"""', '""']
+    assert "sayd.txt: cannot be read" in run("align", "my talk.wav", "sayd.txt").err
+
+
+def test_cut_utterances_say_what_their_manifest_says(recognizer, tmp_path):
+    record("talk.wav", "ace bed fad cab", pause=2)
+    result = run("align", "talk.wav", "Ace bed 7 fad cab.", "--cut", "cuts")
+    rows, doubtful = (
+        list(map(json.loads, (tmp_path / f"cuts/{name}.jsonl").read_text().splitlines()))
+        for name in ("manifest", "doubtful")
+    )
+    assert [row["text"] for row in rows + doubtful] == ["Ace", "cab.", "bed 7 fad"]
+    heard = recognizer.transcribe(f"cuts/{row['audio']}" for row in rows + doubtful)
+    assert [each.text for each in heard] == ["ace", "cab", "bed fad"]
+    assert "doubtful.jsonl: 1 utterances" in result.err
+    assert run("inspect", "cuts/manifest.jsonl").status == 0
+
+
+def test_subtitles_fit_a_line_last_a_while_and_hold_no_markup():
+    texts = [*"你好" * 30, "x" * 100, "<i>", "-->", "{\\an8}"]
+    srt = subtitles([Word(text, n // 9, n // 9, 1) for n, text in enumerate(texts)], "srt")
+    cues = [block.split("\n") for block in srt.strip().split("\n\n")]
+    assert max(cell_len(text) for *_, text in cues) == 42
+    assert re.sub("[ \N{WORD JOINER}]", "", "".join(text for *_, text in cues)) == "".join(texts)
+    assert not any(re.search(r"<i|-->|\{\\", text) for *_, text in cues)
+    times = [span.split(" --> ") for _, span, _ in cues]
+    assert all(start < end for start, end in times) and list(itertools.chain(*times)) == sorted(
+        itertools.chain(*times)
+    )
+
+
+def test_a_textgrids_intervals_tile_the_recording_though_words_have_no_length():
+    grid = textgrid([Word("a", 1, 1, 1), Word("b", 1, 1, 1), Word("c", 1, 2, 1)], 3)
+    starts, ends = (list(map(float, re.findall(f"{name} = (.*)", grid)[2:])) for name in ("xmin", "xmax"))
+    assert (starts, ends) == ([0, 1, 1.001, 1.002, 2], [1, 1.001, 1.002, 2, 3])

@@ -1,0 +1,54 @@
+"""A CTC model that needs no training: it reads each frame's loudness as a token."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech import CtcModel, Padded, Recognizer
+from jaxspeech.core.policy import Precision
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.zoo import FAMILIES, Bundle
+
+RATE, HOP = 2000, 40
+TOKENIZER = CharacterTokenizer.build(["abcdef"], Normalizer(case="lower"))
+
+
+class Tones(CtcModel):
+    sample_rate, frame_seconds = RATE, HOP / RATE
+
+    def __init__(self, config, vocabulary_size, blank):
+        self.vocabulary_size, self.blank = vocabulary_size, blank
+
+    def output_lengths(self, lengths):
+        return lengths // HOP
+
+    def encode(self, audio, keys):
+        levels = abs(audio.filled())[:, HOP // 2 :: HOP]
+        wrong = jnp.round(10 * levels)[..., None] != jnp.arange(self.vocabulary_size)
+        return Padded(-8.0 * wrong, self.output_lengths(audio.lengths))
+
+    def __call__(self, audio, keys=None):
+        return self.encode(audio, keys)
+
+
+@dataclass(frozen=True)
+class _Family:
+    name, model, config = "tones", Tones, FAMILIES["conformer"].config
+
+
+def recognizer():
+    return Recognizer(Bundle(_Family(), None, TOKENIZER, {}), Precision.parse("f32"))
+
+
+def say(words, pauses):
+    """The samples, and each word's start and end."""
+    levels, times = [], []
+    for word, pause in zip(words, pauses, strict=False):
+        levels += [0] * round(pause * RATE / HOP)
+        start = len(levels)
+        levels += [level for token in TOKENIZER.encode(word) for level in (token, token, token, 0)]
+        times.append((start * HOP / RATE, (len(levels) - 1) * HOP / RATE))
+        levels += [TOKENIZER.word_gap()[0]] * 3
+    return (np.repeat(levels, HOP) / 10 * (-1) ** np.arange(len(levels) * HOP)).astype(np.float32), times
