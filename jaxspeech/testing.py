@@ -21,7 +21,15 @@ from jaxspeech.core.term import Term, weighted_loss
 
 __all__ = ["CHECKS", "Contract", "ContractError", "check_model"]
 
-CHECKS = ("padding", "batch_neighbours", "empty_rows", "counts", "product_dtypes", "half_precision")
+CHECKS = (
+    "padding",
+    "batch_neighbours",
+    "empty_rows",
+    "hard_rows",
+    "counts",
+    "product_dtypes",
+    "half_precision",
+)
 
 _SECONDS = (0.61, 0.33, 0.47)
 _LABELS = (4, 1, 3)
@@ -108,6 +116,23 @@ class Contract:
         for name, tree in found.items():
             if any(np.any(np.asarray(leaf) != 0) for leaf in jax.tree.leaves(tree)):
                 raise ContractError(f"empty_rows: zero-length rows gave non-zero {name}")
+
+    def hard_rows(self) -> None:
+        """Silence, loud noise, clips under a window and empty transcripts all give finite results."""
+        usual = self._batch([0, 1, 2])
+        audio, labels = usual.audio, usual.labels
+        brief = np.array([1, self._model.sample_rate // 200, self._model.sample_rate // 20], np.int32)
+        for name, batch in {
+            "silence": replace(usual, audio=audio.with_values(0 * audio.values)),
+            "loud noise": replace(usual, audio=audio.with_values((100 * audio.values).clip(-1, 1))),
+            "very short clips": replace(usual, audio=Padded(audio.values, 0 * audio.lengths + brief)),
+            "empty transcripts": replace(usual, labels=Padded(labels.values, 0 * labels.lengths)),
+        }.items():
+            logits, *trained = self._run(self._parameters, batch)
+            if np.min(logits.lengths) < 0:
+                raise ContractError(f"hard_rows: {name} gave a negative number of frames")
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves([logits.filled(), trained])):
+                raise ContractError(f"hard_rows: {name} gave NaN or infinity")
 
     def counts(self) -> None:
         """`counts` foretells the count of each term."""

@@ -32,6 +32,8 @@ def smoothed_divergence(
 ) -> Float32[Array, " batch"]:
     """Each row's KL divergence from targets that spread `smoothing` evenly over the wrong tokens."""
     right, wrong = 1 - smoothing, smoothing / (logits.shape[-1] - 1)
+    # Whatever all the logits share would otherwise swamp the difference of the two sums below.
+    logits = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     # As a weighted sum, the gradient fuses with the softmax's; that of a gather is a scatter.
     wanted = jnp.where(jnp.arange(logits.shape[-1]) == targets.values[..., None], right, wrong)
     cross_entropy = jax.nn.logsumexp(logits, axis=-1) - (wanted * logits).sum(axis=-1)

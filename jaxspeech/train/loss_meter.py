@@ -63,30 +63,40 @@ class LossMeter:
 
 @dataclass
 class HeldOutLoss:
-    """A judge. `batches` gives this host's rows of each, when split into a number of micro-batches."""
+    """A judge. `batches` gives this host's rows of each, when split into a number of micro-batches.
+
+    `left_out` counts the rows that were found bad earlier, and so are in no batch.
+    """
 
     trainer: Trainer
     batches: Callable[[int], Iterable[LoadedBatch]]
     fingerprint: str
+    left_out: int = 0
 
     def __post_init__(self) -> None:
         self._meter = LossMeter(self.trainer.structure)
 
     def verdict(self, should_stop: Callable[[], object]) -> Verdict | None:
         unreadable: set[str] = set()
-        found = self._meter(self.trainer.parameters, lambda: self._placed(should_stop, unreadable))
+        scored: set[int] = set()
+        found = self._meter(self.trainer.parameters, lambda: self._placed(should_stop, unreadable, scored))
         if any(hosts.exchange(should_stop())):
             return None
         problems = sorted(problem for some in hosts.exchange(sorted(unreadable)) for problem in some)
         for problem in problems:
             _log.warning("%s; not scored", problem)
-        record = {f"valid_{name}": value for name, value in found.items()} | {"valid_unscored": len(problems)}
+        count, unscored = sum(hosts.exchange(len(scored))), len(problems) + self.left_out
+        record = {f"valid_{name}": value for name, value in found.items()} | {"valid_unscored": unscored}
         if not math.isfinite(found["loss"]):
             _log.warning("the validation loss is not finite, or is of no rows, so this step is not ranked")
             return Verdict(None, record)
-        return Verdict(grade := Grade(0, loss=found["loss"]), record, str(grade))
+        grade = Grade(0, loss=found["loss"])
+        summary = f"{grade} on {count} examples" + f"; {unscored} bad rows were not scored" * bool(unscored)
+        return Verdict(grade, record, summary)
 
-    def _placed(self, should_stop: Callable[[], object], unreadable: set[str]) -> Iterator[Any]:
+    def _placed(
+        self, should_stop: Callable[[], object], unreadable: set[str], scored: set[int]
+    ) -> Iterator[Any]:
         batches = iter(self.batches(parts := self.trainer.most_parts))
         while not any(hosts.exchange(should_stop())):
             with hosts.together():
@@ -94,4 +104,5 @@ class HeldOutLoss:
             if loaded is None:
                 return
             unreadable.update(loaded.unreadable)
+            scored.update(number for number in loaded.batch.numbers.tolist() if number >= 0)
             yield self.trainer.placement.put_batch(loaded.batch, parts)

@@ -148,7 +148,7 @@ def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(toy, tmp_pat
 
 
 def test_denied_audio_is_no_bad_row(toy, tmp_path, monkeypatch):
-    fail_once(monkeypatch, loader, "read_audio", Denied("access denied"))
+    fail_once(monkeypatch, loader, "read_start", Denied("access denied"))
     result = run(*toy, "train.steps=8", "data.max_bad_share=0.5")
     assert (result.status, result.err.splitlines()[-1]) == (1, "error: access denied")
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.padded import Padded
@@ -27,6 +28,7 @@ def forward_backward(scores: Padded, graph: Graph | UnitModel) -> PathSum:
     Exact, in float32, and differentiable in both arguments. No path gives -inf and a zero gradient.
     """
     relative, peaks = _below_peaks(scores)
+    _check_units(graph, scores.values.shape[2])
     with always_float32():
         total, gap = _sum_paths(relative.values.swapaxes(0, 1), relative.mask.T, graph)
     has_path = ~(total < LOG_ZERO / 2)  # NaN must not pass for a row to leave out
@@ -57,6 +59,14 @@ def log_posteriors(scores: Padded, graph: Graph | UnitModel) -> Padded:
     with always_float32():
         shares = graph.passes(relative.values.swapaxes(0, 1), relative.mask.T).occupancy.swapaxes(0, 1)
     return scores.with_values(jnp.log(shares + jnp.finfo(jnp.float32).tiny))
+
+
+def _check_units(graph: Graph | UnitModel, size: int) -> None:
+    """A traced graph's values cannot be seen, so there such a unit only leaves its paths out."""
+    if not isinstance(graph, Graph) or isinstance(graph.units, jax.core.Tracer):
+        return
+    if (largest := np.asarray(graph.units).max(initial=0)) >= size:
+        raise ValueError(f"the graph has unit {largest}, but the scores have only {size} units")
 
 
 def _below_peaks(scores: Padded) -> tuple[Padded, Float32[Array, " batch"]]:
