@@ -68,7 +68,11 @@ def run_theirs(model, features, labels, order, patch):
     return SimpleNamespace(loss=loss.item(), terms=terms, seen=seen)
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
+# Three other configs are the plain Paraformer with more parts.
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.long if name == "paraformer" else ()) for name in CONFIGS],
+)
 def case(request, speech, tmp_path_factory):
     config, root = CONFIGS[request.param], tmp_path_factory.mktemp(request.param)
     theirs = build(config)

@@ -42,6 +42,16 @@ WITH_MMI = {
 }
 
 
+def first_in_ci():
+    """Every example as a pytest parameter: each family's first is slow, and the others are long."""
+    return [
+        pytest.param(
+            case, id=name, marks=pytest.mark.slow if case[1] is case[0].examples[0] else pytest.mark.long
+        )
+        for name, case in EXAMPLES.items()
+    ]
+
+
 def with_variants(slow, long):
     """Every example and variant as a pytest parameter. The variants, and the examples named, are marked."""
     marks = dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys(

@@ -2,14 +2,14 @@ import jax
 import pytest
 
 from jaxspeech.testing import CHECKS, Contract
-from tests.models.examples import EXAMPLES, with_variants
+from tests.models.examples import first_in_ci, with_variants
 
 
 @pytest.fixture(
     scope="module",
     params=with_variants(
-        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "wav2vec21"],
-        long=["hybrid1", "paraformer1", "tdnn_lstm1"],
+        slow=["hybrid0", "paraformer0", "tdnn_lstm0"],
+        long=["hybrid1", "paraformer1", "tdnn_lstm1", "wav2vec21"],
     ),
 )
 def case(request):
@@ -35,8 +35,7 @@ def test_every_family_passes_the_contract(case, check, monkeypatch):
     getattr(contract, check)()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+@pytest.mark.parametrize("example", first_in_ci())
 def test_the_forms_for_accelerators_follow_the_policy_too(example, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     family, config = example

@@ -11,7 +11,7 @@ from jaxspeech.zoo import FAMILIES
 from tests.train.test_trainer import make_batch
 
 
-@pytest.mark.parametrize("name", ["conformer", "hybrid", "tdnn_lstm"])
+@pytest.mark.parametrize("name", ["conformer", pytest.param("hybrid", marks=pytest.mark.long), "tdnn_lstm"])
 def test_hidden_frames_do_not_blow_up_the_gradient_of_fresh_weights(name):
     family, batch = FAMILIES[name], make_batch(16000)
     masks = SpecAugment(time_masks=4, time_share=1.0)

@@ -14,8 +14,6 @@ from jaxspeech.recipe.config import read_config
 from jaxspeech.recipe.prepare import prepared
 from tests.train.runs import SMALL_CONFORMER, column, finish, metrics, start, start_pair
 
-pytestmark = pytest.mark.slow
-
 TOLERANCE = 1e-4
 FSDP = ["train.sharding=fsdp", "train.rematerialize=true"]
 
@@ -45,6 +43,7 @@ def runs(an4_sample, tmp_path_factory):
     return SimpleNamespace(root=root, settings=settings, command=command, succeed=succeed, pair=pair)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eight", "fsdp", "pair"])
 def test_losses_do_not_depend_on_devices_sharding_or_hosts(runs, name):
     found, expected = runs.root / name, runs.root / "one"
@@ -54,12 +53,14 @@ def test_losses_do_not_depend_on_devices_sharding_or_hosts(runs, name):
     assert column(expected)[-1] < 0.7 * column(expected)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eight", "fsdp", "pair"])
 def test_validation_scores_each_utterance_once(runs, name):
     found, expected = (metrics(runs.root / folder)[-1] for folder in (name, "one"))
     assert (found["valid_utterances"], found["valid_cer"]) == (11, expected["valid_cer"])
 
 
+@pytest.mark.slow
 def test_only_the_first_process_speaks(runs):
     first, second = runs.pair
     assert "on 4 cpu device(s) in 2 processes" in first.err and "Held-out" in first.out
@@ -67,6 +68,7 @@ def test_only_the_first_process_speaks(runs):
     assert [line for line in lines if line and "Gloo" not in line and "peer ranks" not in line] == []
 
 
+@pytest.mark.slow
 def test_a_mean_of_the_devices_means_would_fail(runs, tmp_path):
     config = read_config(runs.settings[0], [*runs.settings[1:], f"output={tmp_path}"]).config()
     with prepared(config) as run:
@@ -87,12 +89,16 @@ def test_a_mean_of_the_devices_means_would_fail(runs, tmp_path):
     assert abs((terms.total[busy] / terms.count[busy]).mean() - recorded) > 1000 * TOLERANCE
 
 
-def test_a_checkpoint_from_eight_devices_resumes_on_one_and_on_two(runs):
-    for name, source in (("on one", "fsdp"), ("on two", "eight")):
-        shutil.rmtree(shutil.copytree(runs.root / source, runs.root / name) / "checkpoints/20")
-    results = runs.succeed(start(*runs.command("on one")), start(*runs.command("on two", *FSDP), devices=2))
-    for name, result in zip(("on one", "on two"), results, strict=True):
-        assert "resuming at step 10" in result.err
-        np.testing.assert_allclose(
-            column(runs.root / name), column(runs.root / "one"), rtol=0, atol=TOLERANCE
-        )
+@pytest.mark.parametrize(
+    ("source", "devices", "more"),
+    [
+        pytest.param("fsdp", 1, [], marks=pytest.mark.slow),
+        pytest.param("eight", 2, FSDP, marks=pytest.mark.long),
+    ],
+)
+def test_a_checkpoint_from_eight_devices_resumes_on_one_and_on_two(runs, source, devices, more):
+    name = f"on {devices}"
+    shutil.rmtree(shutil.copytree(runs.root / source, runs.root / name) / "checkpoints/20")
+    (result,) = runs.succeed(start(*runs.command(name, *more), devices=devices))
+    assert "resuming at step 10" in result.err
+    np.testing.assert_allclose(column(runs.root / name), column(runs.root / "one"), rtol=0, atol=TOLERANCE)

@@ -16,15 +16,15 @@ from tests.train.runs import (
     weights,
 )
 
-pytestmark = pytest.mark.slow
-
 
 def errors(result):
     assert "Traceback" not in result.err
     return [line for line in result.err.splitlines() if line.startswith("error:")]
 
 
-@pytest.mark.parametrize("killed", [0, 1])
+@pytest.mark.parametrize(
+    "killed", [pytest.param(0, marks=pytest.mark.long), pytest.param(1, marks=pytest.mark.slow)]
+)
 def test_the_survivor_of_a_killed_process_exits(toy, tmp_path, killed):
     pair = start_pair([*toy, "train.steps=100000", "train.save_every=20"])
     wait_for(lambda: logged_steps(tmp_path / "run") > 20, pair[0])
@@ -35,6 +35,7 @@ def test_the_survivor_of_a_killed_process_exits(toy, tmp_path, killed):
     assert killed == 0 or "lost touch with another process" in errors(survivor)[0]
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_saves_and_stops_both_and_the_run_resumes_exactly(toy, tmp_path):
     command = [*toy, "train.steps=300", "train.sharding=fsdp", "summaries.preset=all"]
     pair = start_pair(command)
@@ -50,6 +51,7 @@ def test_a_signal_to_one_saves_and_stops_both_and_the_run_resumes_exactly(toy, t
     assert column(tmp_path / "run") == column(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_each_reads_only_its_own_rows_and_too_many_bad_files_on_one_stop_both(toy, tmp_path):
     own = toy_command(tmp_path / "copy")
     for clip in (tmp_path / "copy").glob("*.flac"):
@@ -69,8 +71,8 @@ def test_each_reads_only_its_own_rows_and_too_many_bad_files_on_one_stop_both(to
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("data.train=nowhere.jsonl", "nowhere.jsonl: cannot be read"),
-        ("seed=1", "processes 0 and 1 differ in seed"),
+        pytest.param("data.train=nowhere.jsonl", "nowhere.jsonl: cannot be read", marks=pytest.mark.slow),
+        pytest.param("seed=1", "processes 0 and 1 differ in seed", marks=pytest.mark.slow),
     ],
 )
 def test_bad_input_on_one_is_named_by_both(toy, setting, message):
@@ -92,6 +94,7 @@ def test_wrong_cluster_flags_get_one_line(flags, message):
     assert result.status == 1 and message in errors(result)[0]
 
 
+@pytest.mark.long
 def test_lora_on_two_gives_the_losses_of_one(toy, tmp_path):
     run(*toy, "train.steps=2", f"output={tmp_path / 'base'}")
     command = [

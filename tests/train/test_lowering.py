@@ -12,7 +12,7 @@ from jaxspeech.recipe.batching import empty_row
 from jaxspeech.recipe.config import Config
 from jaxspeech.train.config import LoopConfig
 from jaxspeech.train.trainer import Trainer
-from tests.models.examples import EXAMPLES
+from tests.models.examples import first_in_ci
 
 PLATFORMS = {"tpu": ("tpu", "bf16", "fsdp"), "cuda": ("gpu", "f16", "data")}
 
@@ -21,9 +21,8 @@ def host_calls(text):
     return re.findall(r"@\w*callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("platform", PLATFORMS)
-@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+@pytest.mark.parametrize("example", first_in_ci())
 def test_the_step_lowers_with_no_host_callback(example, platform, monkeypatch):
     family, config = example
     backend, precision, sharding = PLATFORMS[platform]

@@ -1,11 +1,11 @@
-"""One batch, four unequal micro-batches and four devices, with all of a model's randomness on."""
+"""One batch, unequal micro-batches and several devices, with all of a model's randomness on."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tests.models.examples import with_variants
+from tests.models.examples import EXAMPLES, with_variants
 from tests.train.test_trainer import flat, make_batch, make_trainer
 
 
@@ -27,17 +27,27 @@ def with_extras(batch, needs):
 
 
 @pytest.mark.parametrize(
-    "example",
-    with_variants(
-        slow=["paraformer0", "tdnn_lstm0", "wav2vec20"],
-        long=["wav2vec21", "hybrid0", "hybrid1", "paraformer1", "tdnn_lstm1"],
-    ),
+    "name",
+    [
+        "conformer0",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("paraformer0", "tdnn_lstm0", "wav2vec20")),
+    ],
 )
-def test_micro_batches_and_devices_change_neither_loss_nor_update(example):
+def test_micro_batches_on_several_devices_change_neither_loss_nor_update(name):
+    assert_as_one_batch(EXAMPLES[name], [(2, 2)])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("example", with_variants(slow=[], long=[]))
+def test_nor_do_micro_batches_alone_or_devices_alone(example):
+    assert_as_one_batch(example, [(1, 4), (4, 1)])
+
+
+def assert_as_one_batch(example, splits):
     family, config = example
     model = family.model(with_layer_drop(config), 5, 0)
     batch, results = with_extras(make_batch(model.sample_rate), model.needs), []
-    for devices, accumulate in ((1, 1), (1, 4), (4, 1)):
+    for devices, accumulate in ((1, 1), *splits):
         trainer = make_trainer(model, devices, accumulate=accumulate)
         start = flat(trainer.parameters)
         loss = float(trainer.step(batch)["loss"])

@@ -17,7 +17,7 @@ CHUNKS = {
 }
 
 
-@pytest.fixture(scope="module", params=CHUNKS)
+@pytest.fixture(scope="module", params=["overlapping", pytest.param("bare", marks=pytest.mark.long)])
 def recognizer(request):
     bundle = small_bundle(streaming=CHUNKS[request.param])
     return Recognizer(

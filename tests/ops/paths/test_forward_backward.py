@@ -119,7 +119,7 @@ def test_the_loss_over_several_spellings_matches_brute_force(kind):
     assert jax.jit(transcripts.tokens)().tolist() == firsts
 
 
-@pytest.mark.parametrize("scale", [2, 300])
+@pytest.mark.parametrize("scale", [pytest.param(2, marks=pytest.mark.long), 300])
 @pytest.mark.parametrize("kind", ["graph", "dense", "backoff"])
 def test_large_graphs_match_float64(kind, scale):
     generator = np.random.default_rng(2)
@@ -187,7 +187,8 @@ def test_the_loss_is_not_negative_where_two_choices_spell_the_same_units():
 
 
 @pytest.mark.parametrize(
-    ("frames", "words", "scale"), [(300, 20, 2500), (10_000, 200, 3), (10_000, 200, 100)]
+    ("frames", "words", "scale"),
+    [(300, 20, 2500), pytest.param(10_000, 200, 3, marks=pytest.mark.long), (10_000, 200, 100)],
 )
 def test_exploded_outputs_and_long_utterances_stay_finite_and_right(frames, words, scale):
     generator = np.random.default_rng(7)
