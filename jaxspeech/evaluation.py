@@ -1,6 +1,6 @@
 """Scores a recogniser on transcribed utterances."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxspeech.core.errors import InputError, OutOfReach
@@ -11,20 +11,24 @@ from jaxspeech.text.scoring import Score, score
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each utterance is either scored, with its normalised texts and audio at one index, or is a problem."""
+    """Each utterance is either scored, and lies at the index of its normalised texts, or is a problem."""
 
     score: Score
     references: list[str]
     hypotheses: list[str]
     problems: list[str]
-    audio: Sequence[str] = ()
+    utterances: Sequence[Utterance] = ()
+
+    def rows(self) -> Iterator[tuple[Utterance, str, str]]:
+        """Each utterance with its reference and hypothesis."""
+        return zip(self.utterances, self.references, self.hypotheses, strict=True)
 
 
 def evaluate(
     recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Callable[[str], str]
 ) -> Evaluation:
-    references, hypotheses, problems, audio = [], [], [], []
-    results = recognizer.transcribe_each(utterance.audio for utterance in utterances)
+    references, hypotheses, problems, scored = [], [], [], []
+    results = recognizer.transcribe_each(utterance.clip for utterance in utterances)
     for utterance, result in zip(utterances, results, strict=True):
         if isinstance(result, OutOfReach):
             raise result
@@ -33,14 +37,14 @@ def evaluate(
         else:
             references.append(normalizer(utterance.text))
             hypotheses.append(normalizer(result.text))
-            audio.append(str(path if (path := utterance.audio).is_absolute() else path.absolute()))
-    return evaluation_of(references, hypotheses, problems, audio)
+            scored.append(utterance)
+    return evaluation_of(references, hypotheses, problems, scored)
 
 
 def evaluation_of(
-    references: list[str], hypotheses: list[str], problems: list[str], audio: Sequence[str] = ()
+    references: list[str], hypotheses: list[str], problems: list[str], utterances: Sequence[Utterance] = ()
 ) -> Evaluation:
-    return Evaluation(score(references, hypotheses), references, hypotheses, problems, audio)
+    return Evaluation(score(references, hypotheses), references, hypotheses, problems, utterances)
 
 
 def describe_score(result: Score, unscored: int) -> str:

@@ -3,6 +3,8 @@
 import json
 import logging
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING, get_args
 
 from jaxspeech.cli.options import (
     add_data_options,
@@ -12,52 +14,94 @@ from jaxspeech.cli.options import (
     search_keywords,
 )
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import as_path
+from jaxspeech.core.files import user_path
+from jaxspeech.text.normalizer import Case, Punctuation, only_case
+
+if TYPE_CHECKING:
+    from jaxspeech.data.manifest import Manifest
+    from jaxspeech.evaluation import Evaluation
+    from jaxspeech.text.vocabulary import Tokenizer
 
 _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_options(parser)
+    parser.add_argument(
+        "--errors", metavar="FILE", help="write aligned errors there: text, or JSON Lines for a .jsonl name"
+    )
+    text = parser.add_argument_group("text", "For references and hypotheses, in place of the model's rule.")
+    text.add_argument("--case", choices=get_args(Case))
+    text.add_argument("--punctuation", choices=get_args(Punctuation))
     add_model_options(parser)
     add_search_options(parser)
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.core.policy import Precision
-    from jaxspeech.data.corpus import describe_unknown
     from jaxspeech.data.manifest import read_manifest
-    from jaxspeech.evaluation import describe_score, evaluate
-    from jaxspeech.recognizer import Recognizer
-    from jaxspeech.searching import choose_search
-    from jaxspeech.searching.words import WordOptions
-    from jaxspeech.zoo import open_model
+    from jaxspeech.report.error_file import check_error_file, write_error_file
+    from jaxspeech.report.scores import figures, summary_lines
 
-    manifest, precision = read_manifest(as_path(options.data)), Precision.parse(options.precision)
+    data, errors = user_path(options.data), None if options.errors is None else user_path(options.errors)
+    if errors:
+        check_error_file(errors, data)
+    manifest = read_manifest(data, use="test", allow_commands=options.allow_commands)
     for problem in manifest.problems:
         _log.error("%s", problem)
     if not manifest.utterances:
         return 1
-    bundle = open_model(options.model, options.base)
-    for warning in filter(
-        None, [*manifest.warnings, describe_unknown(manifest.utterances, bundle.tokenizer)]
-    ):
+    evaluation, tokenizer = _evaluate(manifest, options)
+    found = figures(evaluation, tokenizer)
+    if options.case == "keep" != found["normalizer"]["case"]:
+        _log.warning("--case keep has no effect: this kind of vocabulary is always scored without case")
+    try:
+        lines = [json.dumps(found, ensure_ascii=False)] if options.json else summary_lines(evaluation, found)
+        print(*lines, sep="\n", flush=True)
+    finally:  # a closed pipe must not cost the file
+        if errors:
+            write_error_file(errors, evaluation, found)
+    return int(bool(evaluation.problems))
+
+
+def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", "Tokenizer"]:
+    """The problems include the manifest's, and the tokeniser has the rule that was applied."""
+    from jaxspeech.core.policy import Precision
+    from jaxspeech.data.corpus import describe_unknown
+    from jaxspeech.evaluation import evaluate
+    from jaxspeech.recognizer import Recognizer
+    from jaxspeech.searching import choose_search
+    from jaxspeech.searching.words import WordOptions
+    from jaxspeech.text.unwritable import describe_unwritable
+    from jaxspeech.zoo import open_model
+
+    precision, bundle = Precision.parse(options.precision), open_model(options.model, options.base)
+    tokenizer = _with_rule(bundle.tokenizer, options.case, options.punctuation)
+    spelling = _with_rule(tokenizer, _spelling_case(bundle.tokenizer, options.case), None)
+    for warning in filter(None, [*manifest.warnings, describe_unknown(manifest.utterances, spelling)]):
         _log.warning("%s", warning)
-    if bundle.tokenizer.choices and options.search in ("greedy", "beam"):
+    if tokenizer.choices and options.search in ("greedy", "beam"):
         raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
     search = choose_search(bundle, options.search, options.beam, hotwords, words)
-    evaluation = evaluate(
-        Recognizer(bundle, precision, search=search), manifest.utterances, bundle.tokenizer.scored_form
-    )
-    for problem in evaluation.problems:
+    found = evaluate(Recognizer(bundle, precision, search=search), manifest.utterances, tokenizer.scored_form)
+    for problem in found.problems:
         _log.error("%s", problem)
-    score, problems = evaluation.score, manifest.problems + evaluation.problems
-    if not score.utterances:
+    if not found.score.utterances:
         raise InputError(f"{manifest.path}: no utterance could be scored")
-    if options.json:
-        result = {"wer": score.wer, "cer": score.cer, "utterances": score.utterances, "words": score.words}
-        print(json.dumps(result | {"problems": problems}, ensure_ascii=False))
-    else:
-        print(describe_score(score, len(problems)))
-    return int(bool(problems))
+    for warning in describe_unwritable(found.references, found.hypotheses, tokenizer):
+        _log.warning("%s", warning)
+    return replace(found, problems=manifest.problems + found.problems), tokenizer
+
+
+def _with_rule(tokenizer: "Tokenizer", case: Case | None, punctuation: Punctuation | None) -> "Tokenizer":
+    saved = tokenizer.normalizer
+    return tokenizer.with_normalizer(
+        replace(saved, case=case or saved.case, punctuation=punctuation or saved.punctuation)
+    )
+
+
+def _spelling_case(tokenizer: "Tokenizer", chosen: Case | None) -> Case:
+    """Where case does not count, no letter is outside the vocabulary for its case alone."""
+    if chosen in (None, "keep"):
+        return tokenizer.normalizer.case
+    return "upper" if only_case(tokenizer.written_characters()) == "upper" else "lower"

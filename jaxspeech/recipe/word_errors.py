@@ -7,12 +7,13 @@ from typing import Any
 import jax
 
 from jaxspeech.core.shown import Table
+from jaxspeech.data.clip import Clip
 from jaxspeech.data.corpus import fingerprint
 from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
 from jaxspeech.recipe.dataset import Dataset
 from jaxspeech.recognizer import Recognizer
 from jaxspeech.searching import choose_search
-from jaxspeech.text.scoring import score
+from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
 from jaxspeech.train import hosts
 from jaxspeech.train.memory import if_out_of_memory
 from jaxspeech.train.run import Verdict
@@ -42,7 +43,10 @@ class WordErrors:
     def verdict(self, should_stop: Callable[[], object]) -> Verdict | None:
         if None in (shares := hosts.exchange(self._own_share(should_stop))):
             return None
-        evaluation = evaluation_of(*([text for share in shares for text in share[kind]] for kind in range(4)))
+        references, hypotheses, problems, sounds = (
+            [each for share in shares for each in share[kind]] for kind in range(4)
+        )
+        evaluation = evaluation_of(references, hypotheses, problems)
         for problem in evaluation.problems:
             _log.warning("%s; not scored", problem)
         found, unscored = evaluation.score, len(evaluation.problems) + self._dataset.bad_valid_rows
@@ -63,32 +67,45 @@ class WordErrors:
         failed = sum(NOT_FINITE in problem for problem in evaluation.problems)  # bad files are not its fault
         pairs = list(zip(evaluation.references[:_SHOWN], evaluation.hypotheses, strict=False))
         grade, summary = Grade(failed, found.wer, found.cer), describe_score(found, unscored)
-        return Verdict(grade, record, summary, Table(("said", "heard"), pairs), _worst(evaluation))
+        if (metric := metric_name(references)) != WORD_ERROR_RATE:
+            summary += f"; WER here is the {metric}"
+        return Verdict(grade, record, summary, Table(("said", "heard"), pairs), _worst(evaluation, sounds))
 
-    def _own_share(self, should_stop: Callable[[], object]) -> list[list[str]] | None:
-        """References, hypotheses, problems and audio."""
+    def _own_share(self, should_stop: Callable[[], object]) -> list[list[Any]] | None:
+        """References, hypotheses, problems and where the sounds are."""
         process, processes = jax.process_index(), jax.process_count()
         valid = self._dataset.valid
         own = valid[len(valid) * process // processes : len(valid) * (process + 1) // processes]
         self._recognizer.parameters = self._trainer.placement.all_on_own_devices(self._trainer.parameters)
-        share: list[list[str]] = [[], [], [], []]
+        share: list[list[Any]] = [[], [], [], []]
         advice = "validate on shorter clips, or leave more room with train.accumulate"
         with hosts.together(), if_out_of_memory(f"validation ran out of memory; {advice}"):
             for first in range(0, len(own), _AT_ONCE):
                 if should_stop():
                     break
                 part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._scored_form)
-                found = (part.references, part.hypotheses, part.problems, part.audio)
+                sounds = [_sound(utterance.clip) for utterance in part.utterances]
+                found: tuple[list[Any], ...] = (part.references, part.hypotheses, part.problems, sounds)
                 share = [[*before, *more] for before, more in zip(share, found, strict=True)]
         self._recognizer.parameters = {}  # under FSDP they are a whole copy
         return share if len(share[0]) + len(share[2]) == len(own) else None
 
 
-def _worst(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _sound(clip: Clip) -> dict[str, Any]:
+    """For the report to play. A command stays out of the run folder: it may hold a secret."""
+    path = clip.path if clip.path.is_absolute() else clip.path.absolute()
+    part = {
+        "start": clip.start,
+        "end": clip.end,
+        "channels": list(clip.channels),
+        "piped": bool(clip.command),
+    }
+    return {"audio": str(path)} | {key: value for key, value in part.items() if value}
+
+
+def _worst(evaluation: Evaluation, sounds: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Those with the most wrong words, and among equals the most wrong characters."""
-    rows = zip(evaluation.audio, evaluation.references, evaluation.hypotheses, strict=False)
-    scored = [(score([said], [heard]), audio, said, heard) for audio, said, heard in rows if said != heard]
+    rows = zip(sounds, evaluation.references, evaluation.hypotheses, strict=False)
+    scored = [(score([said], [heard]), sound, said, heard) for sound, said, heard in rows if said != heard]
     scored.sort(key=lambda row: (-row[0].word_errors, -row[0].character_errors))
-    return [
-        {"audio": audio, "reference": said, "hypothesis": heard} for _, audio, said, heard in scored[:_WORST]
-    ]
+    return [sound | {"reference": said, "hypothesis": heard} for _, sound, said, heard in scored[:_WORST]]

@@ -1,18 +1,21 @@
 """An utterance with its errors aligned, and its sound."""
 
 import io
-import itertools
 import logging
+import math
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import soundfile
-from rapidfuzz.distance import Levenshtein
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
-from jaxspeech.data.audio import read_audio
+from jaxspeech.data.audio import audio_blocks
+from jaxspeech.data.clip import Clip
 from jaxspeech.report.markup import Markup, embedded, styled, tag
-from jaxspeech.text.scripts import split_words
+from jaxspeech.text.edits import aligned_words
+from jaxspeech.text.quoting import quote
 
 _log = logging.getLogger(__name__)
 
@@ -20,30 +23,56 @@ _RATE, _LONGEST_SECONDS = 16000, 60
 _ABSENT = "\N{EM DASH}"
 
 
-def utterance(row: Mapping[str, str]) -> Markup:
-    said, heard = split_words(row["reference"]), split_words(row["hypothesis"])
+def utterance(row: Mapping[str, Any]) -> Markup:
     pairs = [
-        styled("span", f"pair {edit.tag}", tag("span", above), tag("span", below))
-        for edit in Levenshtein.opcodes(said, heard)
-        for above, below in itertools.zip_longest(
-            said[edit.src_start : edit.src_end], heard[edit.dest_start : edit.dest_end], fillvalue=_ABSENT
-        )
+        styled("span", f"pair {pair.edit}", *(tag("span", word or _ABSENT) for word in pair))
+        for pair in aligned_words(row["reference"], row["hypothesis"])
     ]
     labels = styled("span", "pair faint", tag("span", "said"), tag("span", "heard"))
-    name = styled("span", "faint", row["audio"].rpartition("/")[2])
-    return styled(
-        "div", "utterance", styled("div", "clip", _player(row["audio"]), name), tag("div", labels, *pairs)
-    )
+    return styled("div", "utterance", styled("div", "clip", *_sound(row)), tag("div", labels, *pairs))
 
 
-def _player(path: str) -> Markup:
+def _sound(row: Mapping[str, Any]) -> tuple[Markup, Markup]:
+    """A player and its caption."""
+    name = row["audio"].rpartition("/")[2]
+    if row.get("piped"):
+        return _faint("The audio comes from a command, which a report never runs."), _faint(name)
     try:
-        samples = read_audio(as_path(path), _RATE)
+        clip = _clip(row)
+        return _player(clip), _faint(name + _part(clip))
     except InputError as error:
         _log.warning("%s; it is listed without its sound", error)
-        return styled("span", "faint", "The audio cannot be read.")
-    soundfile.write(
-        file := io.BytesIO(), samples[: _LONGEST_SECONDS * _RATE].clip(-1, 1), _RATE, format="FLAC"
-    )
+        return _faint("The audio cannot be read."), _faint(name)
+
+
+def _faint(text: str) -> Markup:
+    return styled("span", "faint", text)
+
+
+def _clip(row: Mapping[str, Any]) -> Clip:
+    """A row of a whole file has `audio` alone."""
+    start, end, channels = row.get("start", 0.0), row.get("end"), row.get("channels", [])
+    times = [start] if end is None else [start, end]
+    if not (
+        all(isinstance(time, int | float) and 0 <= time < math.inf for time in times)
+        and isinstance(channels, list)
+        and all(isinstance(channel, int) and channel >= 0 for channel in channels)
+    ):
+        raise InputError(f"the run's record of audio {quote(row['audio'])} is damaged")
+    return Clip(as_path(row["audio"]), start, end, tuple(channels))
+
+
+def _part(clip: Clip) -> str:
+    since = f", from {clip.start:.2f} s" if clip.start or clip.end is not None else ""
+    until = "" if clip.end is None else f" to {clip.end:.2f} s"
+    return since + until + (f", channel {'+'.join(map(str, clip.channels))}" if clip.channels else "")
+
+
+def _player(clip: Clip) -> Markup:
+    samples, most = np.zeros(0, np.float32), _LONGEST_SECONDS * _RATE
+    for block in audio_blocks(clip, _RATE):
+        if len(samples := np.concatenate([samples, block])) > most:
+            break
+    soundfile.write(file := io.BytesIO(), samples[:most].clip(-1, 1), _RATE, format="FLAC")
     player = tag("audio", attributes={"controls": "", "src": embedded("audio/flac", file.getvalue())})
-    return tag("span", player, f"the first {_LONGEST_SECONDS} s" * (len(samples) > _LONGEST_SECONDS * _RATE))
+    return tag("span", player, f"the first {_LONGEST_SECONDS} s" * (len(samples) > most))

@@ -50,11 +50,34 @@ class CharacterTokenizer(Tokenizer):
         digraphs = sorted((spelling for spelling in self._ids if len(spelling) > 1), key=len, reverse=True)
         return re.compile("|".join([*map(re.escape, digraphs), "."]))
 
+    def _units(self, normalized: str) -> list[str]:
+        units: list[str] = self._unit.findall(normalized)
+        if self._longest == 1 or all(map(self._ids.__contains__, units)):
+            return units
+        return self._spelt_with_foresight(normalized) or units
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._ids), default=1)
+
+    def _spelt_with_foresight(self, text: str) -> list[str]:
+        """With "a", "ab" and "bc", the longest match in "abc" leads nowhere. Empty if no way is left."""
+        steps = {len(text): 0}  # the longest unit at each place from which the end can be reached
+        for start in reversed(range(len(text))):
+            for size in range(1, self._longest + 1):
+                if start + size in steps and text[start : start + size] in self._ids:
+                    steps[start] = size
+        units, start = [], 0
+        while size := steps.get(start, 0):
+            units.append(text[start : start + size])
+            start += size
+        return units
+
     def _encode(self, normalized: str) -> list[int]:
-        return [self._ids[unit] for unit in self._unit.findall(normalized)]
+        return [self._ids[unit] for unit in self._units(normalized)]
 
     def _unknown(self, normalized: str) -> list[str]:
-        return [unit for unit in self._unit.findall(normalized) if unit not in self._ids]
+        return [unit for unit in self._units(normalized) if unit not in self._ids]
 
     def _description(self) -> dict[str, Any]:
         return super()._description() | {"delimiter": self.delimiter, "reserved": self.reserved}

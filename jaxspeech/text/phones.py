@@ -55,6 +55,10 @@ class PhoneTokenizer(Tokenizer):
             if word not in self.spellings and word.lower() != UNKNOWN
         ]
 
+    def written_characters(self) -> set[str]:
+        """Those of the lexicon's words, less marks such as `<unk>` and `[noise]`."""
+        return set("".join(word for word in self.spellings if not word.startswith(tuple("[<{!"))))
+
     def save(self, folder: Path) -> None:
         make_folder(folder)
         write_atomic(folder / LEXICON_FILE, format_lexicon(self.entries))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from rapidfuzz.distance import Levenshtein
 
-from jaxspeech.text.scripts import split_words, without_needless_spaces
+from jaxspeech.text.scripts import split_words, without_needless_spaces, without_unspaced
+
+WORD_ERROR_RATE = "word error rate"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ def score(references: Sequence[str], hypotheses: Sequence[str]) -> Score:
         utterances=len(references),
         empty_hypotheses=sum(not hypothesis.strip() for hypothesis in hypotheses),
     )
+
+
+def metric_name(references: Sequence[str]) -> str:
+    """What `Score.wer` is called for text in these scripts."""
+    text = "".join(references)
+    if (rest := without_unspaced(text)) == text:
+        return WORD_ERROR_RATE
+    return "mixed error rate" if any(map(str.isalnum, rest)) else "character error rate"
 
 
 def _word_errors(reference: str, hypothesis: str) -> int:

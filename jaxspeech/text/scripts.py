@@ -5,11 +5,16 @@ from collections.abc import Iterable
 
 UNSPACED = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 _NEEDLESS_SPACE = re.compile(rf"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 
 
 def split_words(text: str) -> list[str]:
     return _WORD.findall(text)
+
+
+def without_unspaced(text: str) -> str:
+    return _UNSPACED.sub("", text)
 
 
 def without_needless_spaces(text: str) -> str:

@@ -93,6 +93,10 @@ class Tokenizer(ABC):
         """A reference or a hypothesis, without the differences that these tokens cannot express."""
         return self.normalizer(text)
 
+    def written_characters(self) -> set[str]:
+        """All that a transcript can hold, less the space."""
+        return set("".join(map(self.spelling, range(len(self))))) - {" "}
+
     def save(self, folder: Path) -> None:
         make_folder(folder)
         write_json(folder / VOCABULARY_FILE, self._description())

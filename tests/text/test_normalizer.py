@@ -1,8 +1,18 @@
+import itertools
+import unicodedata
+from random import Random
+
 import pytest
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.quoting import quote
+from tests.text.random_text import SCRIPTS, random_text, random_word
+
+RULES = [
+    Normalizer(*rule)
+    for rule in itertools.product(("NFKC", "NFC", "none"), ("keep", "lower", "upper"), ("keep", "remove"))
+]
 
 
 def test_white_space_always_collapses():
@@ -40,3 +50,27 @@ def test_a_misspelt_choice_is_refused():
 
 def test_quoted_text_is_one_readable_line():
     assert quote('语音 "a"\n\u2028\u200b') == '"语音 \\"a\\"\\n\\u2028\\u200b"'
+
+
+@pytest.mark.parametrize("rule", RULES, ids=str)
+def test_a_rule_settles_in_one_pass_and_never_reaches_from_word_to_word(rule):
+    generator = Random(0)
+    for text in (random_text(generator) for _ in range(500)):
+        once = rule(text)
+        assert rule(once) == once, ascii(text)
+        assert [part for word in text.split() for part in rule(word).split()] == once.split(), ascii(text)
+        assert rule.alphabet([text]) == set(once) - {" "}
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.form != "none"], ids=str)
+def test_texts_that_unicode_calls_equivalent_become_one(rule):
+    generator, decomposed = Random(1), rule.form.replace("C", "D")
+    for text in (random_text(generator) for _ in range(200)):
+        assert rule(unicodedata.normalize(decomposed, text)) == rule(text), ascii(text)
+
+
+@pytest.mark.parametrize(("script", "stop"), [("hindi", "\u0964"), ("thai", "\u0e5a")])
+def test_removal_takes_nothing_from_hindi_or_thai_but_the_stops(script, stop):
+    generator = Random(2)
+    for word in (random_word(generator, SCRIPTS[script]) for _ in range(200)):
+        assert Normalizer("none", punctuation="remove")(word).split() == word.replace(stop, " ").split()

@@ -1,0 +1,17 @@
+"""Plain text that lines up in a terminal, where a Chinese character takes two cells and an accent none."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+
+def visible(text: str) -> str:
+    """Invisible characters are spelled out, or two words that differ would look alike."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def columns(rows: Sequence[Sequence[str]], gap: str = "  ") -> Iterator[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        yield gap.join(cells).rstrip()

@@ -1,0 +1,110 @@
+"""The file of aligned errors: text to read, or JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from rich.cells import cell_len
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import exists, make_folder, write_atomic
+from jaxspeech.core.remote import is_remote, remote_errors
+from jaxspeech.data.manifest import Utterance
+from jaxspeech.evaluation import Evaluation
+from jaxspeech.report.columns import columns, visible
+from jaxspeech.report.scores import summary_lines
+from jaxspeech.text.edits import Pair, aligned_words, count_edits
+
+_TITLE = "Aligned errors"
+_OUR_START = re.compile(rf'{_TITLE}\n|\{{"substitutions": \d+, "deletions": |\Z'.encode())
+_MARKS = {"equal": "", "replace": "S", "delete": "D", "insert": "I"}
+_ABSENT = "***"
+_LINE_CELLS = 100
+
+
+def check_error_file(path: Path, data: Path) -> None:
+    """A data set can be many files of any name, so nothing but an earlier file of errors is replaced."""
+    try:
+        if exists(path) and not _is_replaceable(path, data):
+            raise InputError(f"{path}: exists and is no earlier file of errors; give --errors a new name")
+        if not is_remote(path):
+            make_folder(folder := path.resolve().parent)
+            TemporaryFile(dir=folder).close()
+        elif not exists(path):
+            write_atomic(path, "")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {first_line(error)}") from error
+
+
+def write_error_file(path: Path, evaluation: Evaluation, found: dict[str, Any]) -> None:
+    """`found` is the evaluation's `figures`."""
+    as_json = path.suffix.lower() == ".jsonl"
+    lines = (_record(*row) for row in evaluation.rows()) if as_json else _text_lines(evaluation, found)
+    content = (f"{line}\n".encode(errors="backslashreplace") for line in lines)
+    write_atomic(path if is_remote(path) else path.resolve(), *content)
+
+
+def _is_replaceable(path: Path, data: Path) -> bool:
+    if not is_remote(path) and (not path.is_file() or _is_part_of(path, data)):
+        return False
+    with remote_errors(path), path.open("rb") as file:
+        return bool(_OUR_START.match(file.read(64)))
+
+
+def _is_part_of(path: Path, data: Path) -> bool:
+    """An empty file in a corpus folder may be the transcript of a silent clip."""
+    if is_remote(data) or not data.exists():
+        return False
+    return path.samefile(data) or (not path.stat().st_size and data.resolve() in path.resolve().parents)
+
+
+def _record(utterance: Utterance, reference: str, hypothesis: str) -> str:
+    pairs = aligned_words(reference, hypothesis)
+    record = {
+        **count_edits(pairs)._asdict(),
+        "words": sum(pair.said is not None for pair in pairs),
+        "id": utterance.id,
+        "speaker": utterance.speaker,
+        "where": utterance.where,
+        "reference": reference,
+        "hypothesis": hypothesis,
+        "alignment": pairs,
+    }
+    return json.dumps(record, ensure_ascii=False)
+
+
+def _text_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str]:
+    yield from (_TITLE, "", *summary_lines(evaluation, found))
+    if found["confusions"]:
+        rows = [
+            (str(row["count"]), *_cells(Pair(row["reference"], row["hypothesis"]))[:2])
+            for row in found["confusions"]
+        ]
+        yield from ("", "The commonest errors", *columns([("Count", "REF", "HYP"), *rows]))
+    if evaluation.problems:
+        yield from ("", "Not scored", *map(visible, evaluation.problems))
+    for utterance, reference, hypothesis in evaluation.rows():
+        pairs = aligned_words(reference, hypothesis)
+        if any(count_edits(pairs)):
+            speaker = "" if utterance.speaker is None else f", speaker {utterance.speaker}"
+            yield from ("", visible(f"{utterance.where}: id {utterance.id}{speaker}"))
+            for part in _wrapped([_cells(pair) for pair in pairs]):
+                yield from filter(None, columns(list(zip(("REF:", "HYP:", ""), *part, strict=True)), " "))
+
+
+def _cells(pair: Pair) -> tuple[str, str, str]:
+    return visible(pair.said or _ABSENT), visible(pair.heard or _ABSENT), _MARKS[pair.edit]
+
+
+def _wrapped(words: Sequence[Sequence[str]]) -> Iterator[Sequence[Sequence[str]]]:
+    first = used = 0
+    for index, cells in enumerate(words):
+        width = 1 + max(map(cell_len, cells))
+        if used and used + width > _LINE_CELLS:
+            yield words[first:index]
+            first, used = index, 0
+        used += width
+    yield words[first:]

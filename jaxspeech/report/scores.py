@@ -1,0 +1,82 @@
+"""An evaluation's figures, for programs and for people."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jaxspeech.evaluation import Evaluation, describe_score
+from jaxspeech.report.columns import columns, visible
+from jaxspeech.text.bootstrap import bootstrap_interval
+from jaxspeech.text.edits import commonest, count_edits, wrong_pairs
+from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
+from jaxspeech.text.vocabulary import Tokenizer
+
+_MOST_SPEAKERS, _MOST_CONFUSIONS = 20, 20
+
+
+def figures(evaluation: Evaluation, tokenizer: Tokenizer) -> dict[str, Any]:
+    """What `--json` prints."""
+    references, hypotheses = evaluation.references, evaluation.hypotheses
+    each = [score([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
+    confusions = commonest(wrong_pairs(references, hypotheses), _MOST_CONFUSIONS)
+    return _totals(references, hypotheses) | {
+        "problems": evaluation.problems,
+        "wer_interval": bootstrap_interval((one.word_errors, one.words) for one in each),
+        "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
+        "metric": metric_name(references),
+        "normalizer": _rule(tokenizer),
+        "speakers": _by_speaker(evaluation),
+        "confusions": [
+            {"reference": pair.said, "hypothesis": pair.heard, "count": count} for pair, count in confusions
+        ],
+    }
+
+
+def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str]:
+    """`found` is the evaluation's `figures`."""
+    yield describe_score(evaluation.score, len(evaluation.problems))
+    if found["metric"] != WORD_ERROR_RATE:
+        yield f"WER here is the {found['metric']}: each Chinese or Japanese character counts as a word"
+    yield "Substitutions {substitutions}, deletions {deletions}, insertions {insertions}".format_map(found)
+    if found["wer_interval"]:
+        wer, cer = ("{:.2f}% to {:.2f}%".format(*found[key]) for key in ("wer_interval", "cer_interval"))
+        yield f"95% interval: WER {wer}, CER {cer}"
+    yield "Text: form {form}, case {case}, punctuation {punctuation}".format_map(found["normalizer"])
+    if speakers := found["speakers"]:
+        header = ("Speaker", "Utterances", "Words", "Sub", "Del", "Ins", "WER", "CER")
+        yield ""
+        yield from columns([header, *map(_speaker_row, speakers[:_MOST_SPEAKERS])])
+        if len(speakers) > _MOST_SPEAKERS:
+            yield f"These are the worst {_MOST_SPEAKERS} of {len(speakers)} speakers; --json has them all"
+
+
+def _totals(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, Any]:
+    found, edits = score(references, hypotheses), count_edits(wrong_pairs(references, hypotheses).elements())
+    rates = {"wer": found.wer, "cer": found.cer, "utterances": found.utterances, "words": found.words}
+    return rates | edits._asdict()
+
+
+def _rule(tokenizer: Tokenizer) -> dict[str, str]:
+    """As it was applied: a vocabulary of FunASR's kind is scored in lower case whatever its rule."""
+    rule = tokenizer.normalizer
+    case = "lower" if tokenizer.scored_form("A") == "a" else rule.case
+    return {"form": rule.form, "case": case, "punctuation": rule.punctuation}
+
+
+def _by_speaker(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """The worst first. Utterances with no speaker make one row, unless they are all there is."""
+    texts: dict[str | None, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for utterance, said, heard in evaluation.rows():
+        references, hypotheses = texts[utterance.speaker]
+        references.append(said)
+        hypotheses.append(heard)
+    if set(texts) == {None}:
+        return []
+    rows: list[dict[str, Any]] = [{"speaker": name} | _totals(*pair) for name, pair in texts.items()]
+    return sorted(rows, key=lambda row: (-row["wer"], row["speaker"] or ""))
+
+
+def _speaker_row(row: dict[str, Any]) -> list[str]:
+    counts = (str(row[key]) for key in ("utterances", "words", "substitutions", "deletions", "insertions"))
+    name = "(none)" if row["speaker"] is None else visible(row["speaker"])
+    return [name, *counts, f"{row['wer']:.2f}%", f"{row['cer']:.2f}%"]
