@@ -1,5 +1,6 @@
 """Arrays of samples: their scale, channels, rate and speed."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Iterator
@@ -29,13 +30,15 @@ def resample_blocks(blocks: Iterable[np.ndarray], source_rate: int, target_rate:
     if source_rate == target_rate:
         yield from map(np.ascontiguousarray, blocks)
         return
-    stream = soxr.ResampleStream(source_rate, target_rate, 1)
     remaining = iter(blocks)
-    block = next(remaining, None)
-    while block is not None:
-        following = next(remaining, None)
-        yield stream.resample_chunk(np.ascontiguousarray(block), last=following is None)
-        block = following
+    opening = list(itertools.islice(remaining, 2))
+    if len(opening) == 1:  # most clips, and quicker than a stream
+        yield soxr.resample(np.ascontiguousarray(opening[0]), source_rate, target_rate)
+        return
+    stream = soxr.ResampleStream(source_rate, target_rate, 1)
+    for block in itertools.chain(opening, remaining):
+        yield stream.resample_chunk(np.ascontiguousarray(block))
+    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def as_waveform(samples: np.ndarray, source_rate: int, target_rate: int) -> np.ndarray:

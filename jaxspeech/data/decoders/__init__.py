@@ -64,9 +64,9 @@ def _either(source: Source, part: tuple[int, int] | None = None) -> Recording:
             return _ffmpeg(source, Window(source, *part) if part else Window(source))
         except Unreadable as error:
             raise (declined if declined.damaged else error) from None
-    if sound.format == "FLAC":
+    if (container := sound.format) == "FLAC":
         return FlacRecording(source, sound)
-    if sound.format == "MP3":  # of a free bit rate, so its length is a guess
+    if container == "MP3":  # of a free bit rate, so its length is a guess
         return SndfileRecording(sound, slack=sound.frames)
     if sound.subtype.startswith("MPEG"):
         return _ffmpeg(source, Window(source))

@@ -48,7 +48,9 @@ class SndfileRecording:
         if start >= stop:
             return
         try:
-            if start and self._sound.subtype.startswith(_SEEKS_EXACTLY):
+            if not start:
+                yield from self._read(0, stop)
+            elif self._sound.subtype.startswith(_SEEKS_EXACTLY):
                 yield from self._read(self._sound.seek(start), stop)
             else:
                 yield from cut(self._read(0, stop), start, None)
