@@ -2,9 +2,10 @@
 
 import dataclasses
 import difflib
+import functools
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
@@ -45,7 +46,7 @@ def parse_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str
     """`prefix`, such as `model.`, is put before keys in messages."""
     _refuse_unknown(kind, values, prefix, list(_keys(kind, prefix)))
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return cast(_Settings, _adapter(cast(Any, kind)).validate_python(values))
     except ValidationError as error:
         first = error.errors()[0]
         key = (prefix + ".".join(part for part in first["loc"] if isinstance(part, str))).rstrip(".")
@@ -63,7 +64,13 @@ def parse_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str
 
 
 def dump_settings(settings: object) -> dict[str, Any]:
-    return dict(TypeAdapter(type(settings)).dump_python(settings, mode="json"))
+    return dict(_adapter(cast(Any, type(settings))).dump_python(settings, mode="json"))
+
+
+@functools.lru_cache(maxsize=64)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Building one takes far longer than using it."""
+    return TypeAdapter(kind)
 
 
 def _sections(kind: Any) -> dict[str, Any]:

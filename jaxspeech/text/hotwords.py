@@ -27,7 +27,9 @@ _Lines = dict[int, str]
 def read_hotwords(text: str) -> list[str]:
     """`text` names a file or is a list. Commas, where there are any, allow hotwords of several words."""
     if _FILE_NAME.search(text) or os.path.isfile(text):  # noqa: PTH113 (Path raises for a long text)
-        return _tidy(_from_file(user_path(text)))
+        if not (hotwords := _tidy(_from_file(user_path(text)))):
+            _log.warning("%s: has no hotwords", text)
+        return hotwords
     if _SEPARATOR.search(text):
         return _tidy(_SEPARATOR.split(text))
     if _PERHAPS_FILE_NAME.search(text) or (text and os.path.isfile(f"{text}.txt")):  # noqa: PTH113
@@ -51,7 +53,9 @@ def _from_file(path: Path) -> list[str]:
         column = _under_header(lines, path, "csv" in suffixes or "tsv" in suffixes)
         return _from_lines(lines, path) if column is None else column
     except csv.Error as error:
-        raise InputError(f"{path}: cannot be read as a table: {error}") from error
+        raise InputError(
+            f"{path}: its quotes do not pair up as a table's do, or a cell is too long ({error})"
+        ) from error
 
 
 def _from_json(text: str, path: Path) -> list[str]:
@@ -64,8 +68,9 @@ def _from_json(text: str, path: Path) -> list[str]:
     return content
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+def _cells(line: str, separator: str, strict: bool = False) -> list[str]:
+    rows = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=strict)
+    return [cell.strip() for cell in next(rows)]
 
 
 def _under_header(lines: _Lines, path: Path, is_table: bool) -> list[str] | None:
@@ -83,7 +88,7 @@ def _under_header(lines: _Lines, path: Path, is_table: bool) -> list[str] | None
                 return _from_lines(below, path)
             _log.warning("%s: only the column %s is read", path, quote(heading))
             column = names.index(heading)
-            return ["".join(_cells(text, separator)[column : column + 1]) for text in below.values()]
+            return ["".join(_cells(text, separator, True)[column:][:1]) for text in below.values()]
     return None
 
 

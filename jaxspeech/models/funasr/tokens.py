@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import parse_json, read_text
-from jaxspeech.text.lexicon import table_separator
+from jaxspeech.text.lexicon_rows import table_separator
 from jaxspeech.text.quoting import quote
 
 
@@ -39,6 +39,8 @@ def read_dictionary(path: Path, tokens: tuple[str, ...]) -> str:
 
 def _from_lines(text: str, path: Path) -> list[str]:
     lines = text.rstrip().split("\n")
+    if lines == [""]:
+        raise InputError(f"{path}: has no tokens")
     if "" in lines:
         raise InputError(f"{path}:{lines.index('') + 1}: is blank, which shifts the ids after it; remove it")
     rows = [line.replace(";", " ").replace(",", " ").split() for line in lines]

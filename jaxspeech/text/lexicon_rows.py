@@ -1,0 +1,103 @@
+"""A lexicon's lines as words and what follows them, whether it is plain text or a spreadsheet's table."""
+
+import csv
+import logging
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import read_text
+from jaxspeech.text.quoting import quote
+
+_log = logging.getLogger(__name__)
+
+# A first cell and what parts it from the next. Tabs need a table's rules only where cells are quoted.
+_FIRST_CELL = re.compile(r'(?:"[^"]+"|[^\s,;]+) *([,;]|\t(?="[^"]+"$))')
+_WORD_HEADING = re.compile(r"(head)?words?|graphemes?|orthography|entry", re.I)
+_UNITS_HEADING = re.compile(r"pron(unciations?)?|phone(me)?s?|units|tokens|spelling|transcription|ipa", re.I)
+_HEADER_WITHIN = 5
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    word: int
+    units: int
+    columns: int
+
+
+def lexicon_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and its fields, of which the first is the word."""
+    numbered = enumerate((line.lstrip("\ufeff").rstrip() for line in read_text(path).split("\n")), 1)
+    lines = {number: line for number, line in numbered if line.strip(",;") and not line.startswith(";;;")}
+    if header := _find_header(lines):
+        if header.line > min(lines):
+            _log.warning("%s:%d: is a header, so the lines above it are left out", path, header.line)
+        lines = {number: line for number, line in lines.items() if number > header.line}
+    separator = table_separator(lines.values())
+    for number, line in lines.items():
+        place = f"{path}:{number}"
+        if header and header.separator != " " and header.separator in line:
+            cells = _named_cells(_cells(line, header.separator, place), header, place)
+        else:
+            cells = _cells(line, separator, place) if separator else line.strip().split("\t")
+        if fields := _fields(cells, place):
+            yield number, fields
+
+
+def table_separator(lines: Collection[str]) -> str | None:
+    """What a spreadsheet put after the word on most of these lines, if anything."""
+    found = [cell[1] for line in lines if (cell := _FIRST_CELL.match(line))]
+    return next((each for each in ";,\t" if found.count(each) > len(lines) / 2), None)
+
+
+def _find_header(lines: dict[int, str]) -> _Header | None:
+    for number, line in list(lines.items())[:_HEADER_WITHIN]:
+        separator = next((each for each in "\t;," if each in line), " ")
+        names = [name.strip('" ') for name in line.split(separator)]
+        words, units = (
+            [place for place, name in enumerate(names) if heading.fullmatch(name)]
+            for heading in (_WORD_HEADING, _UNITS_HEADING)
+        )
+        if words and units and (separator != " " or words[0] == 0):
+            return _Header(number, separator, words[0], units[0], len(names))
+    return None
+
+
+def _cells(line: str, separator: str, place: str) -> list[str]:
+    if separator == "\t" and not line.endswith('"'):  # X-SAMPA marks stress with a quote
+        return line.split("\t")
+    try:
+        return next(csv.reader([line], delimiter=separator, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{place}: its quotes do not pair up as a table's do ({error})") from error
+
+
+def _named_cells(cells: list[str], header: _Header, place: str) -> list[str]:
+    if len(cells) > header.columns and header.units < header.columns - 1:
+        raise InputError(f"{place}: has {len(cells)} columns, but the header has {header.columns}")
+    units = cells[header.units :] if header.units == header.columns - 1 else cells[header.units :][:1]
+    return ["".join(cells[header.word :][:1]), " ".join(units)]
+
+
+def _fields(cells: list[str], place: str) -> list[str]:
+    fields = _without_comment(" ".join(cells).split())
+    if not fields or len(cells) == 1:
+        return fields
+    word, *columns = (cell.split() for cell in cells)
+    if len(word) != 1:
+        cause = "is several words; give each its own line" if word else "is no word; fill the word's column"
+        raise InputError(f"{place}: {quote(cells[0].strip())} {cause}")
+    filled = [column for column in columns if column and column != ["|"] and column[0][0] != "#"]
+    if any(len(column) > 1 and not column[0][0].isdigit() for column in filled[:-1]):
+        raise InputError(
+            f'{place}: has a column after the units; remove it, or head them "word" and "phones"'
+        )
+    return fields
+
+
+def _without_comment(fields: list[str]) -> list[str]:
+    """CMUdict ends some lines with `# remark`. In a spelling that ends with `|`, a `#` is a unit."""
+    return fields[: fields.index("#")] if "#" in fields[:-1] and fields[-1] != "|" else fields
