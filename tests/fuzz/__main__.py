@@ -45,7 +45,8 @@ def target(name):
 
 def supervise(name, seconds):
     """libFuzzer ends the process that it runs in, so a child does the work."""
-    folder, start = Path(tempfile.mkdtemp(prefix="jaxspeech-fuzz-")), time.monotonic()
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # each input is written to a file
+    folder, start = Path(tempfile.mkdtemp(prefix="jaxspeech-fuzz-", dir=in_memory)), time.monotonic()
     command = [sys.executable, "-m", "tests.fuzz", name, f"--seconds={seconds}", f"--inside={folder}"]
     with (folder / "log").open("wb") as file:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
