@@ -7,6 +7,7 @@ from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import check_version, read_json, read_text
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.lexicon import Entry
+from jaxspeech.text.ngram import UNKNOWN
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phones import LEXICON_FILE, PhoneTokenizer
 from jaxspeech.text.pieces import DICTIONARY_FILE, PieceTokenizer
@@ -43,6 +44,8 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
         used = {saved["silence"], *(unit for entry in entries for unit in entry.units or [""])} - {None}
         if used != set(tokens[1:]):
             raise InputError(f"{LEXICON_FILE} holds other units")
+        if saved["maps_unknown"] and not any(entry.word.lower() == UNKNOWN for entry in entries):
+            raise InputError(f"{LEXICON_FILE} has no {UNKNOWN} to map unknown words to")
         return PhoneTokenizer(tokens, blank, normalizer, entries, saved["silence"], saved["maps_unknown"])
     if saved["kind"] != SentencePieceTokenizer.kind:
         raise InputError(f"unknown kind {saved['kind']!r}")

@@ -81,6 +81,7 @@ def fuzz(name, seconds, folder):
         "rss_limit_mb": MEMORY_MB,
         "max_len": max(4096, 2 * max(map(len, seeds))),
         "artifact_prefix": folder / "finding-",
+        "len_control": 0,
         "print_final_stats": 1,
     }
     arguments = [sys.argv[0], str(corpus), *(f"-{flag}={value}" for flag, value in flags.items())]

@@ -20,7 +20,7 @@ from jaxspeech.text.arpa import read_arpa
 from jaxspeech.text.hotwords import read_hotwords
 from jaxspeech.text.lexicon import Entry, read_lexicon
 from jaxspeech.text.transformers_vocabulary import tokenizer_from_transformers
-from tests.fuzz.parser_targets import ARPA, MVN
+from tests.fuzz.parser_targets import ARPA, MVN, vocabulary, vocabulary_seed
 
 ENTRIES = [Entry("a", ("AH",)), Entry("bee", ("B", "IY")), Entry("café", ("K", "AE", "F"))]
 
@@ -183,6 +183,11 @@ def test_a_written_config_is_read_back(save):
             assert (config.init, config.seed) == (init, values["seed"])
             assert config.optimizer.learning_rate == pytest.approx(rate)
         assert load_yaml(text, "config.yaml") == values
+
+
+def test_a_saved_lexicon_that_lost_its_unknown_word_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has no <unk>"):
+        vocabulary(vocabulary_seed("phones", {"silence": None, "maps_unknown": True}), tmp_path)
 
 
 READERS = {
