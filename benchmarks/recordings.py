@@ -142,7 +142,7 @@ def main():
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
-    parser.add_argument("--precision", default="f32")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--minutes", type=float, nargs="+", default=[12, 120], help="for long")
     parser.add_argument("--silence", type=float, default=0.0, help="for long: seconds after each clip")
     options = parser.parse_args()

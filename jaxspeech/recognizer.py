@@ -51,7 +51,7 @@ class Recognizer:
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
         self._batches = Batcher(self.sample_rate, by_row)
-        self._piece_seconds = piece_seconds(None)
+        self._piece_seconds = piece_seconds(bundle.longest_seconds)
         self._aligner = Aligner(structure, bundle.tokenizer, self._piece_seconds)
 
     def apply(self, parameters: Parameters, audio: Padded) -> Padded:

@@ -37,7 +37,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Bundle:
-    """All that a model folder holds. With an `adapter`, the parameters are the base's and its own."""
+    """All that a model folder holds. With an `adapter`, the parameters are the base's and its own.
+
+    `longest_seconds` is the length of the longest clip that it was ever trained on, where that is known.
+    """
 
     family: Family
     config: Any
@@ -45,6 +48,7 @@ class Bundle:
     parameters: Parameters
     lm: StoredLm | None = None
     adapter: Adapter | None = None
+    longest_seconds: float | None = None
 
     def structure(self, precision: Precision | None = None, rematerialize: bool = False) -> Structure[Model]:
         model = self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank)
@@ -86,6 +90,7 @@ class Bundle:
             "format_version": FORMAT_VERSION,
             "family": self.family.name,
             "model": dump_settings(self.config),
+            "longest_seconds": self.longest_seconds,
         }
         write_json(folder / "config.json", description)
 
@@ -180,6 +185,7 @@ def open_unmerged(name: str, base: str | None = None) -> Bundle:
     bundle = Bundle(
         family, imported.config, imported.tokenizer, imported.parameters, imported.lm, imported.adapter
     )
+    bundle = replace(bundle, longest_seconds=imported.longest_seconds)
     structure = bundle.structure()
     # With a head, a folder may lack only what training alone uses.
     bundle.parameters.update(structure.initialize(0, imported.absent))
@@ -198,9 +204,17 @@ def _read_description(folder: Path) -> tuple[Family, Imported]:
         if not isinstance(description.get("model"), dict):
             raise InputError("damaged: it has no model section")
         config = parse_settings(family.config, description["model"], "model.")
+        if (longest := description.get("longest_seconds")) is not None and not _is_length(longest):
+            raise InputError(f"longest_seconds is {longest!r}, but it should be a positive number")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     check_claims(str(path), dump_settings(config))
     if family.pretrains(config):
-        return family, Imported(family.for_fine_tuning(config), None, {})
-    return family, Imported(config, load_tokenizer(folder), {}, lm=StoredLm.load(folder))
+        return family, Imported(family.for_fine_tuning(config), None, {}, longest_seconds=longest)
+    return family, Imported(
+        config, load_tokenizer(folder), {}, lm=StoredLm.load(folder), longest_seconds=longest
+    )
+
+
+def _is_length(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0

@@ -21,6 +21,7 @@ class Imported:
     absent: tuple[str, ...] = ()
     lm: StoredLm | None = None
     adapter: Adapter | None = None
+    longest_seconds: float | None = None
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class SpeechFolder(RunFolder):
             config = replace(config, data=replace(config.data, durations="audio"))
         return config
 
+    @property
+    def longest_seconds(self) -> float | None:
+        return self.record.get("longest_seconds")
+
     def dataset(self, config: Config) -> Dataset:
         return read_dataset(
             config.data, self.path, not config.pretrains, self.record if self.resuming else None
@@ -61,6 +65,7 @@ class SpeechFolder(RunFolder):
             bundle = open_unmerged(str(self.path), base)
         else:
             bundle = Bundle(*model_settings(self.config.model), self.saved_tokenizer(), {}, self.saved_lm())
+            bundle = replace(bundle, longest_seconds=self.longest_seconds)
         shapes, trained = bundle.structure().shapes, self.trained_shapes(bundle)
         frozen = {name: shapes[name] for name in shapes.keys() - trained.keys() - bundle.parameters.keys()}
         return replace(

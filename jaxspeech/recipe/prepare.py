@@ -15,6 +15,7 @@ from jaxspeech.core.files import user_path
 from jaxspeech.core.parameters import Statistic
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.corpus import fingerprint
+from jaxspeech.data.examples import Examples
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.recipe.batching import make_plan, sample_counts
 from jaxspeech.recipe.config import Config, TokenizerConfig
@@ -81,6 +82,7 @@ def _prepare(config: Config, check_hold: Callable[[], None]) -> SpeechRun:
             folder.check_same_run(config, data_fingerprint)
         bundle = _bundle(config, folder, start, dataset)
         examples, sizes = dataset.encode(bundle.tokenizer, data.max_seconds)
+        bundle = replace(bundle, longest_seconds=_longest_seconds(folder, start, examples))
         model = bundle.structure(precision).model
         extras = Extras(model.needs, examples, bundle.tokenizer, config.seed)
         (short_rows := ShortRows(examples)).find(model, sample_counts(examples, model.sample_rate))
@@ -97,7 +99,7 @@ def _prepare(config: Config, check_hold: Callable[[], None]) -> SpeechRun:
         parameters[name] = jnp.array(first, jnp.float32)
     trainer = Trainer(structure, parameters, config, steps)
     record = {"data": data_fingerprint, "inherited": start.inherited, **dataset.record}
-    folder.begin(config, bundle.adapter, record)
+    folder.begin(config, bundle.adapter, record | {"longest_seconds": bundle.longest_seconds})
     with hosts.together():
         if hosts.is_main():
             folder.save_vocabulary(bundle.tokenizer, bundle.lm)
@@ -140,6 +142,16 @@ def _bundle(config: Config, folder: SpeechFolder, start: Start, dataset: Dataset
     return replace(
         bundle, lm=folder.saved_lm() if folder.resuming else word_model(config.lm, texts, tokenizer)
     )
+
+
+def _longest_seconds(folder: SpeechFolder, start: Start, examples: Examples) -> float | None:
+    """Unknown, if that of `init` is."""
+    if folder.resuming:
+        return folder.longest_seconds
+    own = round(float(examples.seconds().max()), 2)
+    if start.pretrained is None:
+        return own
+    return start.pretrained.longest_seconds and max(start.pretrained.longest_seconds, own)
 
 
 def _with_parameters(

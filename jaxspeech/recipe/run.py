@@ -22,6 +22,7 @@ from jaxspeech.recipe import showing
 from jaxspeech.recipe.batching import PlainBatches, empty_row
 from jaxspeech.recipe.config import SYNTHETIC_DIGITS, Config
 from jaxspeech.recipe.dataset import Dataset
+from jaxspeech.recipe.denominator import announce_denominator
 from jaxspeech.recipe.extras import Extras
 from jaxspeech.recipe.records import audio_facts, warn_of_gaps
 from jaxspeech.recipe.screening import ShortRows
@@ -59,6 +60,7 @@ class SpeechRun(Run):
             "no labels" if self.config.pretrains else f"{len(self.bundle.tokenizer)} tokens in the vocabulary"
         )
         _log.info(f"{self._amount}, {tokens}, {len(self.plan.buckets)} buckets, {self.steps} steps")
+        announce_denominator(self.structure.model, self.plan.buckets)
         if len(data.sets) > 1:
             _log.info("mixed: %s", self._mix)
         if data.valid is None and data.train != SYNTHETIC_DIGITS:
@@ -96,7 +98,8 @@ class SpeechRun(Run):
         if not examples:
             return None
         batches = PlainBatches(self.config, examples, self.structure.model, tokenizer, self.trainer.placement)
-        return HeldOutLoss(self.trainer, batches, fingerprint(examples.utterances))
+        left_out = len(problems) + self.dataset.bad_valid_rows
+        return HeldOutLoss(self.trainer, batches, fingerprint(examples.utterances), left_out)
 
     def save_model(self, parameters: Parameters) -> None:
         replace(self.bundle, parameters=parameters).save(self.folder.model)
