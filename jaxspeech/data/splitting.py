@@ -88,7 +88,7 @@ def _held_speakers(utterances: Sequence[Utterance], share: float, wanted: int, r
     if 2 * len(held) < wanted:  # one speaker is more than was asked for, but may be affordable
         most = min(_LARGEST_SPEAKER * len(utterances), 2 * _MOST_HELD_OUT)
         others = (group for group in groups if group[0] not in held and len(group) <= most)
-        held = set(min(others, key=len, default=()))
+        held = set(min(others, key=len, default=list[int]()))
     return held or None
 
 
