@@ -74,7 +74,7 @@ def split_by_speaker(
         # The largest are kept back, one for each part that is still to come.
         kept = {group[0] for group in sorted(groups, key=len)[-later:]}
         free = [group for group in groups if group[0] not in kept]
-        held = _nearest(free, round(share * len(utterances)), len(utterances)) or set(min(free, key=len))
+        held = _nearest(free, round(share * len(utterances)), len(utterances)) or _smallest(free)
         parts[name] = [utterances[index] for index in sorted(held)]
         groups = [group for group in groups if group[0] not in held]
     return {"train": [utterances[index] for index in sorted(itertools.chain(*groups))], **parts}
@@ -88,7 +88,7 @@ def _held_speakers(utterances: Sequence[Utterance], share: float, wanted: int, r
     if 2 * len(held) < wanted:  # one speaker is more than was asked for, but may be affordable
         most = min(_LARGEST_SPEAKER * len(utterances), 2 * _MOST_HELD_OUT)
         others = (group for group in groups if group[0] not in held and len(group) <= most)
-        held = set(min(others, key=len, default=list[int]()))
+        held = _smallest(others)
     return held or None
 
 
@@ -101,6 +101,11 @@ def _nearest(groups: Iterable[list[int]], wanted: int, most: int) -> set[int]:
         if len(group) <= 2 * (wanted - len(held)) and len(held) + len(group) <= most:
             held.update(group)
     return held
+
+
+def _smallest(groups: Iterable[list[int]]) -> set[int]:
+    smallest: list[int] = min(groups, key=len, default=[])
+    return set(smallest)
 
 
 def _recital(row: Utterance) -> str:
