@@ -20,6 +20,7 @@ _RESERVED = ("<s>", "</s>", "<unk>", "<OOV>")
 _SPACE = "<space>"
 _GOES_ON = "@@"
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_IN_A_ROW = re.compile(rf"[^\W{UNSPACED}]\s+[^\W{UNSPACED}]")
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,20 @@ class PieceTokenizer(Tokenizer):
 
     @classmethod
     def build(cls, texts: Iterable[str], normalizer: Normalizer) -> Self:
-        """A token for each character, and none for the space."""
+        """A token for each character, and none for the space.
+
+        Where the text has spaced words in a row, their letters get `@@` pieces, so that they stay apart.
+        """
+        texts = list(texts)
         if not (alphabet := normalizer.alphabet(texts)):
             raise InputError("cannot build a vocabulary: every transcript is empty")
-        return cls((BLANK_TOKEN, *sorted(alphabet)), 0, normalizer)
+        chunks = (
+            {chunk for text in texts for chunk in text.split()} if any(map(_IN_A_ROW.search, texts)) else ()
+        )
+        words = sorted({word for chunk in chunks for word in split_words(normalizer(chunk)) if word[1:]})
+        pieces = {word: [*(letter + _GOES_ON for letter in word[:-1]), word[-1]] for word in words}
+        dictionary = "".join(f"{word} {' '.join(spelt)}\n" for word, spelt in pieces.items())
+        return cls((BLANK_TOKEN, *sorted(alphabet.union(*pieces.values()))), 0, normalizer, dictionary)
 
     def save(self, folder: Path) -> None:
         make_folder(folder)

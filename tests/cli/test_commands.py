@@ -82,6 +82,11 @@ def test_training_learns_real_digits_and_the_saved_model_scores_the_same(trained
     assert "step 150/150" in trained.result.err
 
 
+def test_a_model_knows_the_longest_clip_that_it_learnt_from(trained):
+    longest = max(row["duration"] for row in trained.rows)
+    assert open_model(str(trained.folder)).longest_seconds == pytest.approx(longest, abs=0.01)
+
+
 def test_every_step_is_recorded_and_each_bucket_compiles_once(trained):
     lines = metrics(trained.folder)
     assert [line["step"] for line in lines] == list(range(1, 151))

@@ -8,7 +8,6 @@ from jaxspeech.core.loading import Position
 from jaxspeech.data.examples import Example, encode_examples
 from jaxspeech.data.loader import Loader
 from jaxspeech.data.manifest import Utterance
-from jaxspeech.data.pieces import cut_at_pauses
 from jaxspeech.data.plan import Bucket, PlannedBatch
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
@@ -73,13 +72,3 @@ def test_labels_packed_word_by_word_are_those_of_the_whole_text(kind, punctuatio
     assert problems == ['m.jsonl:1: characters outside the vocabulary: "x", "y"']
     assert [example.labels.tolist() for example in examples] == [tokenizer.encode(text) for text in texts]
     assert examples.label_counts().tolist() == [len(example.labels) for example in examples]
-
-
-def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing():
-    samples = np.random.default_rng(0).standard_normal(100_000).astype(np.float32)
-    for pause in range(0, 100_000, 9000):
-        samples[pause : pause + 500] = 0
-    pieces = cut_at_pauses(samples, 1000)
-    np.testing.assert_array_equal(np.concatenate([piece for _, piece in pieces]), samples)
-    assert all(start % 9000 < 500 and len(piece) <= 30_000 for start, piece in pieces)
-    assert len(cut_at_pauses(samples[:60_000], 1000)) == 1

@@ -44,6 +44,11 @@ def test_a_new_vocabulary_has_no_spaces_and_its_own_targets_score_as_right(text,
     assert tokenizer.scored_form(written) == tokenizer.scored_form(text)
 
 
+def test_a_new_vocabulary_keeps_english_words_in_a_row_apart():
+    tokenizer = PieceTokenizer.build(["我用new iphone", "a new one"], Normalizer())
+    assert tokenizer.decode(tokenizer.encode("用one new iphone")) == "用one new iphone"
+
+
 def test_each_chinese_character_is_a_word_and_spaces_beside_it_do_not_count():
     found = score(["我 用 new iphone 打电话"], ["我用new ipad打话"])
     assert (found.word_errors, found.words, found.character_errors, found.characters) == (2, 7, 5, 15)
