@@ -10,11 +10,11 @@ from jaxspeech.cli.options import (
     add_data_options,
     add_model_options,
     add_search_options,
-    read_hotwords,
     search_keywords,
 )
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
+from jaxspeech.text.hotwords import read_hotwords
 from jaxspeech.text.normalizer import Case, Punctuation, only_case
 
 if TYPE_CHECKING:

@@ -1,13 +1,11 @@
 """Options that several commands take."""
 
-import os
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import folder_names, read_text, user_path
+from jaxspeech.core.files import folder_names, user_path
 from jaxspeech.weights.names import DEFAULT_MODEL
 
 
@@ -71,14 +69,6 @@ def search_keywords(options: Namespace) -> dict[str, Any]:
     """Those of `jaxspeech.load` that the lexicon search takes."""
     names = ("lm", "lexicon", "lm_weight", "word_score", "hotword_score", "n_best")
     return {name: getattr(options, name, None) for name in names}
-
-
-def read_hotwords(text: str) -> list[str]:
-    """Commas, where there are any, allow hotwords of several words."""
-    if text.lower().endswith(".txt") or os.path.isfile(text):  # noqa: PTH113 (Path raises for a long text)
-        return read_text(user_path(text)).split("\n")
-    entries = re.split("[,\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", text)
-    return entries if len(entries) > 1 else text.split()
 
 
 def add_data_options(parser: ArgumentParser) -> None:

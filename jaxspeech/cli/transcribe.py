@@ -13,11 +13,11 @@ from jaxspeech.cli.options import (
     add_model_options,
     add_search_options,
     positive,
-    read_hotwords,
     search_keywords,
 )
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists, make_folder, user_path, write_atomic
+from jaxspeech.text.hotwords import read_hotwords
 
 if TYPE_CHECKING:
     from jaxspeech.cli.inputs import Input

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from jaxspeech import InputError, Keys, Padded, Recognizer
-from jaxspeech.cli.options import read_hotwords
 from jaxspeech.core.policy import Precision
 from jaxspeech.decode.favour import with_hotwords
 from jaxspeech.models.paraformer.config import HotwordsConfig, StreamingConfig
 from jaxspeech.models.paraformer.hotwords import draw_hotwords
 from jaxspeech.searching import choose_search
+from jaxspeech.text.hotwords import read_hotwords
 from tests.models.paraformer.small import small_bundle
 
 
