@@ -51,7 +51,7 @@ def _measure(text: str, source: str) -> None:
     size, opened = 0, list[tuple[str | None, int]]()
     anchored: dict[str | None, int] = {}
     for event in yaml.parse(text, yaml.BaseLoader):
-        place = f"{source}:{event.start_mark.line + 1}"
+        place = f"{source}:{event.start_mark.line + 1}" if event.start_mark else source
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, size))
             size += 1
