@@ -61,7 +61,7 @@ def assert_sound(row, start, end, channel):
 
 def test_our_rows_take_no_other_toolkit_s_keys():
     row = {"audio": "a.wav", "text": "x", "path": "b", "key": "k", "spk": "s", "channel": "BBC", "begin": 9}
-    manifest = read_manifest(write_objects(Path("m.jsonl"), [row]))
+    manifest = read_manifest(write_objects(Path("m.jsonl"), [row | {"offset": None, "start": None}]))
     assert [(row.id, row.speaker, row.seconds) for row in manifest.utterances] == [("a-1", None, 0.5)]
     assert '"begin" is ignored' in manifest.warnings[0] and "channels are mixed" in manifest.warnings[1]
 
@@ -131,6 +131,11 @@ def test_a_number_that_reads_two_ways_is_a_problem():
 def test_a_table_whose_columns_are_unclear_is_refused(table, message):
     with pytest.raises(InputError, match=message):
         read_manifest(write("m.csv", table))
+
+
+def test_empty_cells_that_change_a_row_s_meaning_are_warnings():
+    span, text = read_manifest(write("m.csv", "audio,text,offset,duration\na.wav,,0.1,")).warnings
+    assert "m.csv:2: the span has no end" in span and "empty in every row" in text
 
 
 def test_windows_paths_are_found():

@@ -167,3 +167,9 @@ def test_splits_deep_in_a_tree_are_kept_apart(tmp_path):
     for language in ("en", "fr"):
         shutil.copytree(root, tmp_path / "both" / language)
     assert [row.text for row in read_manifest(tmp_path / "both", use="train").utterances] == ["train"] * 2
+
+
+def test_a_missing_shard_is_a_warning(tmp_path):
+    data = WRITERS["parquet"](random_rows(tmp_path / "clips", 0, 2), tmp_path / "set")
+    min(data.iterdir()).unlink()
+    assert "1 of the 2 shards" in read_manifest(data).warnings[0]

@@ -38,6 +38,8 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
 def read_rows(path: Path, records: Iterable[Record], listing: Listing) -> str:
     columns_of, foreign = lru_cache(256)(json_columns), None
     for line, row in records:
+        if None in row.values():  # a table written as JSON has a null for each empty cell
+            row = {key: value for key, value in row.items() if value is not None or key in ("audio", "text")}
         try:
             columns = columns_of(tuple(row), listing.labelled)
             utterance = to_utterance(row, columns, path, line)

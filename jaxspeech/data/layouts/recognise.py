@@ -27,6 +27,7 @@ _JSON, _TABLES = (".jsonl", ".json"), (".csv", ".tsv")
 _KALDI_FILES = ("wav.scp", "segments", "text", "text.txt")
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _SHARD = re.compile(r"(-\d+-of-\d+(-[0-9a-f]+)?|(^|[-_.])\d+)(?=\.parquet$)")
+_SHARD_COUNT = re.compile(r"-\d+-of-(\d+)")
 _MOST_DESCENTS = 6
 
 
@@ -147,5 +148,9 @@ def _read_manifests(folder: Path, manifests: dict[str, list[Path]], listing: Lis
         (name,) = manifests
         _log.info(f"{folder}: reading {quote(name)}")
     files = manifests[name]
+    if (stated := _SHARD_COUNT.search(files[0].name)) and int(stated[1]) != len(files):
+        listing.warnings.append(
+            f"{folder}: holds {len(files)} of the {int(stated[1])} shards of {quote(name)}"
+        )
     layout = read_parquet(files, listing) if _suffix(name) == ".parquet" else _read_file(files[0], listing)
     return "Hugging Face audio folder" if name in _METADATA else layout

@@ -69,6 +69,8 @@ def read_table(path: Path, lines: Iterator[str], listing: Listing) -> str:
             with listing.row(path, line):
                 row = _by_name(cells, header, columns, usual_width)
                 listing.add_row(to_utterance(row, columns, path, line), row, columns)
+    if columns.text and listing.utterances and not any(row.text for row in listing.utterances):
+        listing.warnings.append(f"{path}: the column {quote(columns.text)} is empty in every row")
     beside = [path.parent, path.parent / "clips"]
     listing.locate([*(beside[::-1] if header.literal else beside), *working_folder(path)])
     return "Common Voice" if header.literal else "TSV" if header.delimiter == "\t" else "CSV"
