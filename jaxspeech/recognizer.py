@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from jaxspeech.searching.running import batch_decoder
 from jaxspeech.searching.words import WordOptions
 from jaxspeech.stream import Stream, StreamFunctions
 from jaxspeech.text.scripts import join_words
-from jaxspeech.transcript import Decoded, Transcript, not_finite, timed_words
+from jaxspeech.transcript import Decoded, Transcript, not_finite, timed_tokens, timed_words
 from jaxspeech.weights.names import DEFAULT_MODEL
 from jaxspeech.zoo import Bundle, open_model
 
@@ -123,10 +124,10 @@ class Recognizer:
         if not decoded.emissions.finite:
             return None
         start, end = piece.start / self.sample_rate, (piece.start + len(piece.samples)) / self.sample_rate
-        words = timed_words(decoded, self._tokenizer, self._structure.model.frame_seconds, end - start, start)
-        return Heard(
-            start, end, words, [(text.score, [s.word for s in text.spans]) for text in decoded.texts]
-        )
+        timing = (self._tokenizer, self._structure.model.frame_seconds, end - start, start)
+        texts = [(text.score, [span.word for span in text.spans]) for text in decoded.texts]
+        tokens = None if texts else partial(timed_tokens, decoded.emissions, *timing)
+        return Heard(start, end, timed_words(decoded, *timing), texts, tokens)
 
 
 def _groups(items: Iterable[_Read], samples: int) -> Iterator[list[_Read]]:

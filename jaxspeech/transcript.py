@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.policy import Precision
 from jaxspeech.decode.lexicon_search import Found
-from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.text.tokenizer import Tokenizer, WordSpan
 
 NOT_FINITE = "the model's output is not finite"
 
@@ -50,9 +50,32 @@ def timed_words(
     decoded: Decoded, tokenizer: Tokenizer, frame_seconds: float, seconds: float, offset: float = 0.0
 ) -> list[Word]:
     """For a row that lasts `seconds` from `offset`. Words stay in order and inside it."""
-    row, words, latest = decoded.emissions, [], 0.0
-    tokens = row.tokens.values[: row.tokens.lengths].tolist()
-    for span in decoded.texts[0].spans if decoded.texts else tokenizer.words(tokens):
+    row = decoded.emissions
+    spans = decoded.texts[0].spans if decoded.texts else tokenizer.words(_ids(row))
+    return _timed(row, spans, frame_seconds, seconds, offset)
+
+
+def timed_tokens(
+    row: Emissions, tokenizer: Tokenizer, frame_seconds: float, seconds: float, offset: float
+) -> list[list[Word]]:
+    """The tokens of each word, timed as if each were a word."""
+    ids = _ids(row)
+    words = (
+        [WordSpan(tokenizer.spelling(ids[at]).strip(), at, at) for at in range(span.first, span.last + 1)]
+        for span in tokenizer.words(ids)
+    )
+    return [_timed(row, spans, frame_seconds, seconds, offset) for spans in words]
+
+
+def _ids(row: Emissions) -> list[int]:
+    return list(row.tokens.values[: row.tokens.lengths].tolist())
+
+
+def _timed(
+    row: Emissions, spans: Iterable[WordSpan], frame_seconds: float, seconds: float, offset: float
+) -> list[Word]:
+    words, latest = [], 0.0
+    for span in spans:
         start = min(max(frame_seconds * int(row.starts[span.first]), latest), seconds)
         latest = min(max(frame_seconds * int(row.ends[span.last]), start), seconds)
         confidence = round(float(row.confidences[span.first : span.last + 1].min()), 4)

@@ -33,13 +33,14 @@ def spell(text: str, tokenizer: Tokenizer) -> list[Written]:
     spelt, gap, opening = cache(partial(_spelt, tokenizer=tokenizer)), _gap(tokenizer), ""
     for chunk in text.split():
         for place, unit in enumerate(split_words(_FULL_WIDTH_CLOSER.sub(r"\g<0> ", chunk))):
+            spaced = " " * (place == 0) + unit
             if (word := spelt(unit)).tokens or not word.whole:
-                words.append(replace(word, word=opening + unit))
+                words.append(replace(word, word=(opening + spaced).lstrip()))
                 opening = ""
             elif words:
-                words[-1] = replace(words[-1], word=words[-1].word + " " * (place == 0) + unit)
+                words[-1] = replace(words[-1], word=words[-1].word + spaced)
             else:
-                opening += unit
+                opening += spaced
         if words and words[-1].tokens:
             words[-1] = replace(words[-1], gap=gap)
     return [*words[:-1], replace(words[-1], gap=())] if words else []

@@ -1,7 +1,7 @@
 """One transcript from those of a recording's pieces, which may overlap."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
@@ -11,19 +11,29 @@ from jaxspeech.transcript import Alternative, Transcript, Word, transcript_of
 
 # Two pieces' times for one spoken word differ by less than this.
 _SAME_TIME_SECONDS = 0.15
+# So long a word is a phrase in a script without spaces, and may not fit in an overlap.
+_PHRASE_SECONDS = 2.0
+_PHRASE_CHARACTERS = 6
 
 
 @dataclass(frozen=True)
 class Heard:
-    """A piece's place in the recording, in seconds, its words, and its best texts with their scores."""
+    """A piece's place in the recording, in seconds, its words, and its best texts with their scores.
+
+    `tokens` gives those of each word, unless a lexicon chose the words.
+    """
 
     start: float
     end: float
     words: Sequence[Word]
     texts: Sequence[tuple[float, list[str]]] = ()
+    tokens: Callable[[], Sequence[Sequence[Word]]] | None = None
 
 
 def joined(pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None) -> Transcript:
+    pieces = list(pieces)
+    for index in range(1, len(pieces)):
+        pieces[index - 1], pieces[index] = _parted_in_phrases(pieces[index - 1], pieces[index])
     edges = [
         0,
         *itertools.chain(*itertools.starmap(_seam, itertools.pairwise(pieces))),
@@ -41,6 +51,37 @@ def joined(pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None) ->
         if n_best
         else transcript
     )
+
+
+def _parted_in_phrases(left: Heard, right: Heard) -> tuple[Heard, Heard]:
+    """Where a phrase reaches into the overlap, the pieces are trimmed to meet between two tokens."""
+    phrases = (
+        word.end - word.start > _PHRASE_SECONDS and len(word.word) >= _PHRASE_CHARACTERS
+        for word in (*left.words, *right.words)
+        if word.end > right.start and word.start < left.end
+    )
+    if left.end <= right.start or left.tokens is None or right.tokens is None or not any(phrases):
+        return left, right
+    ours, theirs = left.tokens(), right.tokens()
+    stop, resume = _seam(
+        replace(left, words=list(itertools.chain(*ours))),
+        replace(right, words=list(itertools.chain(*theirs))),
+    )
+    return (
+        _trimmed(replace(left, end=right.start), ours, range(stop)),
+        _trimmed(right, theirs, range(resume, sum(map(len, theirs)))),
+    )
+
+
+def _trimmed(piece: Heard, tokens: Sequence[Sequence[Word]], kept: range) -> Heard:
+    """`kept` counts tokens through all the words."""
+    places, words, remaining = itertools.count(), [], []
+    for word, whole in zip(piece.words, tokens, strict=True):
+        if part := [token for token in whole if next(places) in kept]:
+            text, confidence = "".join(token.word for token in part), min(token.confidence for token in part)
+            words.append(word if part == whole else Word(text, part[0].start, part[-1].end, confidence))
+            remaining.append(part)
+    return replace(piece, words=words, tokens=lambda: remaining)
 
 
 def _seam(left: Heard, right: Heard) -> tuple[int, int]:

@@ -133,3 +133,15 @@ def test_every_family_gives_ordered_times_that_ignore_padding(case):
     assert edges[-1] == pytest.approx(
         min(structure.model.frame_seconds * int(unpadded.ends[0, -1]), 1.5), abs=1e-3
     )
+
+
+def test_a_model_that_writes_no_spaces_doubles_nothing_where_pieces_overlap(recognizer):
+    generator = random.Random(0)
+    phrases = ["".join(generator.choices("abcdef", k=count)) for count in (900, 40, 3, 700, 20, 500)]
+    (result,) = recognizer.transcribe([say(phrases, itertools.repeat(0))[0]], RATE)
+    assert result.text.replace(" ", "") == "".join(phrases)
+    assert (flat := list(itertools.chain(*times_of(result.words)))) == sorted(flat)
+
+
+def test_punctuation_before_the_first_word_keeps_its_spaces():
+    assert [word.word for word in spell("- « bad » cab", TOKENIZER)] == ["- « bad »", "cab"]
