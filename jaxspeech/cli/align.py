@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_FILE_NAME = re.compile(r".*\.(txt|text|lab|md|srt|vtt)|[^\s/]*(/[^\s/]+)+", re.IGNORECASE)
+_STRUCTURED = r".*\.(jsonl?|[ct]sv|ctm|stm|textgrid|eaf|xml|html?|rtf|docx?|odt|pdf|ass|ssa|lrc|sbv)"
+# A known suffix, the start of a path, or one word with a slash or any suffix.
+_FILE_NAME = re.compile(
+    rf"{_STRUCTURED}|.*\.(txt|text|lab|md|srt|vtt)|(~|\.\.?)?/.*|\S*/\S*|\S+\.[a-z][a-z\d]+", re.IGNORECASE
+)
 _CUE_TIMES = re.compile(r"^[\d:.,]+ --> [\d:.,]+", re.MULTILINE)
 
 
@@ -64,8 +68,13 @@ def run(options: Namespace) -> int:
 
 
 def _read_transcript(argument: str) -> str:
+    """What looks like a file's name is taken for one, so that a mistyped name is not aligned as words."""
+    if argument == "-":
+        raise InputError("TEXT cannot be -; give a file, or the words themselves")
     if not (os.path.exists(argument) or _FILE_NAME.fullmatch(argument)):  # noqa: PTH110 (Path raises if long)
         return argument
+    if re.fullmatch(_STRUCTURED, argument, re.IGNORECASE):
+        raise InputError(f"{argument}: its markup would be aligned as words; give plain text")
     if not (text := read_text(user_path(argument))).strip():
         raise InputError(f"{argument}: the transcript is empty")
     if _CUE_TIMES.search(text):
@@ -110,5 +119,6 @@ def _write_cuts(audio: "Input", words: "Sequence[Word]", seconds: float, folder:
         rows[cut.doubtful].append(json.dumps(row | figures, ensure_ascii=False) + "\n")
     for doubtful, name in ((False, "manifest.jsonl"), (True, "doubtful.jsonl")):
         if rows[doubtful]:
-            write_atomic(folder / name, *rows[doubtful])
+            # A file's name need not be UTF-8.
+            write_atomic(folder / name, "".join(rows[doubtful]).encode(errors="backslashreplace"))
             _log.info(f"{folder / name}: {len(rows[doubtful])} utterances" + ", to check by ear" * doubtful)

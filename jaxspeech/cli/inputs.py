@@ -1,8 +1,9 @@
 """The audio that a command line names: files, folders, pipes and standard input."""
 
 import os
+import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -43,10 +44,12 @@ def find_inputs(names: Sequence[str], channel: int | None, stack: ExitStack) -> 
     """`channel` counts from 0. What was read from pipes is kept until `stack` closes."""
     if names.count(_STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
+    if "" in names:  # as a path, it would be the working folder
+        raise InputError("AUDIO is empty; name a file, a folder or -")
     channels, found = () if channel is None else (channel,), []
     for name in names:
         path = as_path(name)
-        if name != _STANDARD_INPUT and not is_remote(path) and path.is_dir():
+        if name != _STANDARD_INPUT and _is_local(path, stat.S_ISDIR):
             if not (files := list(_audio_files(path))):
                 raise InputError(f"{name}: the folder holds no audio files")
             found += [Input(str(f), Clip(f, channels=channels), f.relative_to(path), True) for f in files]
@@ -62,13 +65,21 @@ def check_readable(audio: Input) -> None:
         next(iter(audio_blocks(audio.clip, 16000)), None)
 
 
+def _is_local(path: Path, has_kind: Callable[[int], bool]) -> bool:
+    """A path that cannot be looked at is left to fail in its turn, so that the others are done."""
+    try:
+        return not is_remote(path) and has_kind(path.stat().st_mode)
+    except OSError:
+        return False
+
+
 def _readable(name: str, path: Path, stack: ExitStack) -> Path:
     """Many formats cannot be read without seeking."""
     if name == _STANDARD_INPUT:
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("- reads audio from standard input; pipe a file into it")
         return stack.enter_context(spooled(sys.stdin.buffer))
-    if not is_remote(path) and path.is_fifo():
+    if _is_local(path, stat.S_ISFIFO):
         with path.open("rb") as pipe:
             return stack.enter_context(spooled(pipe))
     return path

@@ -113,3 +113,33 @@ def test_a_textgrids_intervals_tile_the_recording_though_words_have_no_length():
     grid = textgrid([Word("a", 1, 1, 1), Word("b", 1, 1, 1), Word("c", 1, 2, 1)], 3)
     starts, ends = (list(map(float, re.findall(f"{name} = (.*)", grid)[2:])) for name in ("xmin", "xmax"))
     assert (starts, ends) == ([0, 1, 1.001, 1.002, 2], [1, 1.001, 1.002, 2, 3])
+
+
+@pytest.mark.parametrize("text", ["bad.tx", "face.trn", "./my cab/bed", "bad/", "a bad.docx", "-"])
+def test_a_missing_transcript_file_is_not_aligned_as_words(text):
+    record("a.wav", "ace bed")
+    result = run("align", "a.wav", text)
+    assert (result.status, result.out) == (1, "")
+    assert re.fullmatch(f"error: ({re.escape(text.strip('./'))}|TEXT cannot|\\./).*\n", result.err)
+
+
+def test_a_transcript_in_markup_is_refused_and_a_sentence_is_not(tmp_path):
+    record("a.wav", "ace bed")
+    (tmp_path / "a.json").write_text('{"text": "ace bed"}')
+    assert "give plain text" in run("align", "a.wav", "a.json").err
+    for text in ("ace.", "a.b.c.", "ace/bed cab", "... ace"):
+        assert json.loads(run("align", "a.wav", text).out)["text"] == text
+
+
+def test_an_empty_name_is_not_the_working_folder_and_an_impossible_one_stops_no_other():
+    record("a.wav", "ace")
+    assert "AUDIO is empty" in run("transcribe", "").err
+    result = run("transcribe", "x" * 300, "a.wav")
+    assert (result.status, result.out) == (1, "\nace\n")
+
+
+def test_a_recording_whose_name_is_not_utf8_is_cut(tmp_path):
+    record("a.wav", "ace bed")
+    (tmp_path / "a.wav").rename(name := os.fsdecode(b"caf\xe9.wav"))
+    assert run("align", name, "ace bed", "--cut", "cuts").status == 0
+    assert (tmp_path / "cuts" / json.loads((tmp_path / "cuts/manifest.jsonl").read_text())["audio"]).exists()
