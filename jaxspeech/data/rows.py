@@ -99,8 +99,10 @@ def channel_numbers(value: object) -> tuple[int, ...] | None:
     return tuple(numbers)
 
 
-def check_unicode(utterance: Utterance) -> None:
-    for key, value in (("id", utterance.name), ("speaker", utterance.speaker), ("text", utterance.text)):
+def check_unicode(row: Utterance) -> None:
+    if f"{row.name}{row.speaker}{row.text}".isascii():
+        return
+    for key, value in (("id", row.name), ("speaker", row.speaker), ("text", row.text)):
         try:
             str(value).encode()
         except UnicodeEncodeError as error:

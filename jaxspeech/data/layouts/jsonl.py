@@ -78,7 +78,8 @@ def _lines(path: Path, lines: Iterable[tuple[int, str]], listing: Listing) -> It
             continue
         any_object |= content[0] == "{"
         try:
-            check_nesting(content)
+            if "[" in content or content.rfind("{") > 0:  # most rows are flat
+                check_nesting(content)
             row = _object(_DECODER.decode(content))
         except (InputError, ValueError) as error:
             listing.problem(path, line, _describe(error))

@@ -49,7 +49,7 @@ class Listing:
             self._warn_once(row, f'{quote(columns.ignored[0])} is ignored; a span is "offset" and "duration"')
         if columns.channel and channel_numbers(cells[columns.channel]) is None:
             self._warn_once(row, f"{quote(columns.channel)} is not a number, so all channels are mixed")
-        if (columns.duration or columns.end) and row.part and row.part.start and row.part.end is None:
+        if row.part and row.part.start and row.part.end is None and (columns.duration or columns.end):
             self.warnings.append(f"{row.where}: the span has no end, so it runs to the end of its recording")
         if columns.split:
             self.add(row, str(cells[columns.split] or "").lower())
