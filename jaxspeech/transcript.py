@@ -13,7 +13,7 @@ NOT_FINITE = "the model's output is not finite"
 
 @dataclass(frozen=True)
 class Word:
-    """Times are seconds from the start of the audio. Confidence is that of the least sure token."""
+    """Times are seconds from the audio's start. Confidence is that of the least sure token or delimiter."""
 
     word: str
     start: float
@@ -72,13 +72,16 @@ def _ids(row: Emissions) -> list[int]:
 
 
 def _timed(
-    row: Emissions, spans: Iterable[WordSpan], frame_seconds: float, seconds: float, offset: float
+    row: Emissions, spans: Sequence[WordSpan], frame_seconds: float, seconds: float, offset: float
 ) -> list[Word]:
     words, latest = [], 0.0
-    for span in spans:
+    for index, span in enumerate(spans):
         start = min(max(frame_seconds * int(row.starts[span.first]), latest), seconds)
         latest = min(max(frame_seconds * int(row.ends[span.last]), start), seconds)
-        confidence = round(float(row.confidences[span.first : span.last + 1].min()), 4)
+        # A doubtful delimiter means that a word may have been split in two.
+        first = min(spans[index - 1].last + 1, span.first) if index else span.first
+        last = max(spans[index + 1].first - 1, span.last) if index + 1 < len(spans) else span.last
+        confidence = round(float(row.confidences[first : last + 1].min()), 4)
         words.append(Word(span.word, round(offset + start, 3), round(offset + latest, 3), confidence))
     return words
 

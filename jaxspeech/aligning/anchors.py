@@ -126,6 +126,7 @@ def _letter_edits(
     their_place = our_place = 0
     for (their_first, our_first), (their_last, our_last) in itertools.pairwise(marks):
         their_text, our_text = "".join(theirs[their_first:their_last]), "".join(ours[our_first:our_last])
-        for tag, a, b, c, d in Levenshtein.opcodes(their_text, our_text):
-            yield tag, their_place + a, their_place + b, our_place + c, our_place + d
+        for edit in Levenshtein.opcodes(their_text, our_text):
+            first, last = their_place + edit.src_start, their_place + edit.src_end
+            yield edit.tag, first, last, our_place + edit.dest_start, our_place + edit.dest_end
         their_place, our_place = their_place + len(their_text), our_place + len(our_text)

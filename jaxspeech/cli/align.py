@@ -51,7 +51,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.data.audio import probe_seconds
     from jaxspeech.recognizer import load
 
-    text, folder = _read_transcript(options.text), options.cut and new_folder(options.cut)
+    text, folder = _read_transcript(options.text), options.cut and new_folder(options.cut, "--cut")
     with ExitStack() as stack:
         audio = find_inputs([options.audio], options.channel, stack)[0]
         if audio.in_folder:

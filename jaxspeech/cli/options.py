@@ -29,10 +29,10 @@ def add_channel_option(parser: ArgumentParser) -> None:
     )
 
 
-def new_folder(text: str) -> Path:
+def new_folder(text: str, flag: str = "--output") -> Path:
     path = user_path(text)
     if path.is_file() or not path.name or folder_names(path):
-        raise InputError(f"{path}: already exists; give --output a new folder")
+        raise InputError(f"{path}: already exists; give {flag} a new folder")
     return path
 
 

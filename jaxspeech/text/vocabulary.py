@@ -1,5 +1,6 @@
 """What every tokeniser shares: the output layer's tokens and how they spell words."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -40,6 +41,8 @@ class Tokenizer(ABC):
     def __post_init__(self) -> None:
         if not all(isinstance(token, str) for token in self.tokens) or len(set(self.tokens)) < len(self):
             raise InputError("tokens must be distinct strings")
+        if re.search("[\ud800-\udfff]", "".join(self.tokens)):
+            raise InputError("a token holds half of a Unicode surrogate pair")
         if type(self.blank) is not int or not 0 <= self.blank < len(self):
             raise InputError(f"blank {self.blank!r} is not an id among {len(self)} tokens")
 

@@ -3,15 +3,17 @@
 import itertools
 import random
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from jaxspeech import Word
+from jaxspeech import Emissions, Word
 from jaxspeech.data.pieces import Tape, cut_at_pauses, piece_seconds
 from jaxspeech.recordings.joins import Heard, joined
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.transcript import Decoded, timed_words
 
 RATE = 1000
 TOKENIZER = CharacterTokenizer.build(["a b"], Normalizer())
@@ -105,3 +107,10 @@ def test_the_best_texts_hold_the_overlap_once():
         ("a x y c d e f g h", -1),
     ]
     assert result.text == "a b c d e f g h"
+
+
+def test_a_doubtful_delimiter_lowers_the_confidence_of_the_words_beside_it():
+    ids, frames = np.int32(TOKENIZER.encode("a b ab")), np.arange(6)
+    sure = np.float32([1, 0.25, 1, 1, 0.5, 1])
+    row = Emissions(SimpleNamespace(values=ids, lengths=6), frames, frames + 1, sure, True)
+    assert [word.confidence for word in timed_words(Decoded(row), TOKENIZER, 1, 6)] == [0.25, 0.25, 0.5]

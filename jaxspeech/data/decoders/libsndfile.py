@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -112,7 +113,7 @@ class _OpenEnded(Window):
         super().__init__(source)
         self._size_at = size_at
 
-    def readinto(self, buffer: memoryview) -> int:
+    def readinto(self, buffer: Any) -> int:
         start, count = self.tell(), super().readinto(buffer)
         for position in range(max(start, self._size_at), min(start + count, self._size_at + 4)):
             buffer[position - start : position - start + 1] = b"\xff"
