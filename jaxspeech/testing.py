@@ -21,15 +21,7 @@ from jaxspeech.core.term import Term, weighted_loss
 
 __all__ = ["CHECKS", "Contract", "ContractError", "check_model"]
 
-CHECKS = (
-    "padding",
-    "batch_neighbours",
-    "empty_rows",
-    "hard_rows",
-    "counts",
-    "product_dtypes",
-    "half_precision",
-)
+CHECKS = ("padding", "batch_neighbours", "empty_rows", "counts", "product_dtypes", "half_precision")
 
 _SECONDS = (0.61, 0.33, 0.47)
 _LABELS = (4, 1, 3)
@@ -118,7 +110,10 @@ class Contract:
                 raise ContractError(f"empty_rows: zero-length rows gave non-zero {name}")
 
     def hard_rows(self) -> None:
-        """Silence, loud noise, clips under a window and empty transcripts all give finite results."""
+        """Silence, loud noise, clips under a window and empty transcripts all give finite results.
+
+        It is not among `CHECKS`, since a model need not meet such rows in its own data.
+        """
         usual = self._batch([0, 1, 2])
         audio, labels = usual.audio, usual.labels
         brief = np.array([1, self._model.sample_rate // 200, self._model.sample_rate // 20], np.int32)

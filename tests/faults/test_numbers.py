@@ -13,7 +13,7 @@ from jaxspeech.core.policy import Precision
 from jaxspeech.nn.lora import Lora, merged
 from jaxspeech.ops.attention import attend
 from jaxspeech.ops.labels import smoothed_divergence
-from jaxspeech.testing import Contract, ContractError
+from jaxspeech.testing import CHECKS, Contract, ContractError
 from jaxspeech.zoo import FAMILIES
 from tests.test_testing import Sound
 from tests.train.test_trainer import make_batch
@@ -99,3 +99,8 @@ class CountsFramesBelowZero(Sound):
 def test_the_contract_finds_a_model_that_fails_on_silence_or_a_short_clip(broken, symptom):
     with pytest.raises(ContractError, match=symptom):
         Contract(broken()).hard_rows()
+
+
+def test_check_model_asks_no_more_of_users_models_than_it_did():
+    released = ("padding", "batch_neighbours", "empty_rows", "counts", "product_dtypes", "half_precision")
+    assert released == CHECKS

@@ -25,7 +25,7 @@ def relu_with_a_smooth_slope(values):
 relu_with_a_smooth_slope.defjvps(lambda change, _, values: change * jax.nn.sigmoid(8 * values))
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", [*CHECKS, "hard_rows"])
 def test_every_family_passes_the_contract(case, check, monkeypatch):
     family, config, contract = case
     if check == "half_precision" and family.name in ("paraformer", "tdnn_lstm"):
