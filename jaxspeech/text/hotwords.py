@@ -9,11 +9,14 @@ from pathlib import Path
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import parse_json, read_text, user_path
 from jaxspeech.text.quoting import quote
+from jaxspeech.text.scripts import without_unspaced
 
 _log = logging.getLogger(__name__)
 
 _SEPARATOR = re.compile("[,;\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
-_FILE_NAME = re.compile(r"^(~|\.{0,2})[/\\]|^gs://|^[a-z]:\\|\.(txt|text|[ct]sv|json|li?st|gz|xlsx?)$", re.I)
+_FILE_NAME = re.compile(
+    r"^(~|\.{0,2})[/\\]|^gs://|^[a-z]:\\|\.txt$|^[^\s,;]*\.(text|[ct]sv|json|li?st|gz|xlsx?)$", re.I
+)
 _PERHAPS_FILE_NAME = re.compile(r"[/\\_]|\.\w{1,4}$|^hot-?words?$", re.I)
 _NUMBER = re.compile(r"-?\d{1,9}([.,]\d+)?")
 _HEAVIEST = 100  # of FunASR's weights
@@ -98,10 +101,14 @@ def _from_lines(lines: _Lines, path: Path) -> list[str]:
         return [entry.strip('" ') for entry in listed]
     ends = [text.rpartition(" ") for text in texts]
     if ends and all(_is_weighted(word, last) for word, _, last in ends):
-        if len(ends) > 1:
+        if len(ends) > 1 and _are_weights([(word, last) for word, _, last in ends]):
             _warn_of_weights(path, '; if a number belongs to its hotword, write "iphone 15" with the quotes')
             return [word for word, _, _ in ends]
-        _log.warning("%s: the number in %s is taken as part of the hotword", path, quote(texts[0]))
+        _log.warning(
+            "%s: a number, as in %s, is taken as part of the hotword; if it is a weight, remove it",
+            path,
+            quote(texts[0]),
+        )
     entries = [_entry(text, f"{path}:{number}") for number, text in zip(lines, texts, strict=True)]
     if any(weighted for _, weighted in entries):
         _warn_of_weights(path)
@@ -112,6 +119,12 @@ def _is_weighted(word: str, last: str) -> bool:
     """As in FunASR's lines of a hotword, a space and a weight."""
     light = bool(_NUMBER.fullmatch(last)) and abs(float(last.replace(",", "."))) <= _HEAVIEST
     return light and bool(word) and not word.endswith((",", ";"))
+
+
+def _are_weights(lines: list[tuple[str, str]]) -> bool:
+    """Unlike those of "iphone 15" and "windows 11", they are alike, have a fraction or follow Chinese."""
+    alike = len({number for _, number in lines}) == 1
+    return alike or any(not number.isdecimal() or not without_unspaced(word[-1]) for word, number in lines)
 
 
 def _entry(text: str, place: str) -> tuple[str, bool]:

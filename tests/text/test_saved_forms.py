@@ -113,6 +113,8 @@ def test_written_hotwords_are_read_back(save):
         ("阿里巴巴 20\nhello world 40\n", ["阿里巴巴", "hello world"], "weights"),
         ("new york :2.0\nkaldi\n", ["new york", "kaldi"], "weights"),
         ('{"kaldi": 20}', ["kaldi"], "weights"),
+        ("kaldi 20\nnew york 20\n", ["kaldi", "new york"], "weights"),
+        ("iphone 15\nwindows 11\n", ["iphone 15", "windows 11"], "part of the hotword"),
         ("iphone 15", ["iphone 15"], "part of the hotword"),
         ("Washington, D.C.\nkaldi", ["Washington, D.C.", "kaldi"], "as one hotword"),
         ("\n", [], "has no hotwords"),
@@ -132,7 +134,9 @@ def test_a_mistyped_file_name_is_no_hotword_in_silence(caplog):
         ["node.js"],
         [],
     )
+    assert read_hotwords("kaldi, package.json") == ["kaldi", "package.json"]
     assert not caplog.text
+    assert read_hotwords("kaldi package.json") == ["kaldi", "package.json"]
     assert read_hotwords("names.txx") == ["names.txx"]
     assert 'there is no file "names.txx"' in caplog.text
 
