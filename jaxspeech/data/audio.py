@@ -138,8 +138,7 @@ def _bounds(clip: Clip, rate: int) -> tuple[int, int | None]:
 
 
 def _chosen_channels(recording: Recording, clip: Clip) -> list[int] | slice:
-    # A corpus names the side of a call even where each side has a file of its own.
-    if recording.channels == 1 or not clip.channels:
+    if not clip.channels:
         return slice(None)
     for channel in clip.channels:
         if not 0 <= channel < recording.channels:

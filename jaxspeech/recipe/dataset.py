@@ -10,7 +10,9 @@ from typing import Any
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
+from jaxspeech.core.remote import is_remote
 from jaxspeech.data.corpus import describe_unknown
+from jaxspeech.data.decoders.libsndfile import guessed_seconds
 from jaxspeech.data.examples import Examples, encode_examples, overlong
 from jaxspeech.data.manifest import Durations, Manifest, Utterance, read_manifest
 from jaxspeech.data.splitting import NEWEST_RULE, Split, hold_out, name_speakers
@@ -117,12 +119,24 @@ def read_dataset(
         path = digits if name == SYNTHETIC_DIGITS else user_path(name)
         train = read_manifest(path, lengths, labelled, use="train", allow_commands=data.allow_commands)
         bad_rows, rows = _screen(train, data, all_bad_rows), train.utterances
+        if rule == 1 and train.durations == "audio":
+            rows = list(map(_as_first_measured, rows))
         split = Split(rows, []) if valid_path else hold_out(rows, data.valid_share, rule)
         sets.append(TrainingSet(name, split, bad_rows, train.durations))
     if valid_path is None:
         return Dataset(sets, [row for each in sets for row in each.split.valid], all_bad_rows, rule)
     valid = read_manifest(valid_path, "auto", labelled, use="valid", allow_commands=data.allow_commands)
     return Dataset(sets, valid.utterances, all_bad_rows, rule, len(_screen(valid, data)))
+
+
+def _as_first_measured(row: Utterance) -> Utterance:
+    """A run of the first split rule has guessed MP3 lengths in its fingerprint and its batch plan.
+
+    A guess that fell short also cut the sound short, so that run's data have truly changed.
+    """
+    if row.part or not row.source.lower().endswith(".mp3") or is_remote(row.audio):
+        return row
+    return row._replace(seconds=max(row.seconds, guessed_seconds(row.audio)))
 
 
 def _screen(manifest: Manifest, data: DataConfig, whole: BadRows | None = None) -> BadRows:

@@ -31,9 +31,11 @@ def test_a_probe_is_of_the_whole_recording(path):
     assert probe(Clip(path, 0.5, 1, (1,))) == AudioInfo(2, RATE, 3)
 
 
-def test_a_mono_file_ignores_the_choice_of_channel(path):
+def test_a_mono_file_has_only_channel_0(path):
     soundfile.write(path, SOUND[:, 0], RATE, "FLOAT")
-    np.testing.assert_array_equal(read_audio(Clip(path, channels=(1,)), RATE), SOUND[:, 0])
+    np.testing.assert_array_equal(read_audio(Clip(path, channels=(0,)), RATE), SOUND[:, 0])
+    with pytest.raises(AudioError, match="no channel 1"):
+        read_audio(Clip(path, channels=(1,)), RATE)
 
 
 @pytest.mark.parametrize("channel", [3, -1])

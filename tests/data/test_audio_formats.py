@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -12,6 +13,8 @@ import soxr
 from jaxspeech.data.audio import AudioError, AudioInfo, audio_blocks, probe, probe_seconds, read_audio
 from jaxspeech.data.clip import Clip
 from jaxspeech.data.decoders import ffmpeg, libsndfile
+from jaxspeech.recipe.config import DataConfig
+from jaxspeech.recipe.dataset import read_dataset
 from tests.data.sounds import (
     FORMATS,
     LOSSY,
@@ -59,6 +62,8 @@ def test_each_format_gives_the_original_samples_quietly(saved, capfd, caplog, na
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("share", [0.3, 0.8])
 def test_each_format_cut_off_is_refused_quietly(saved, capfd, name, share):
+    if name == "mp3":  # the last fifth of its bytes lasts under 0.2 s, which only gets a warning
+        share = min(share, 0.6)
     with pytest.raises(AudioError, match="truncated"):
         read_audio(saved(stereo(name)[: int(share * len(stereo(name)))]), RATE)
     assert capfd.readouterr().err == ""
@@ -150,6 +155,32 @@ def test_damage_inside_an_mp3_is_reported(saved, caplog):
     assert "is damaged at byte 2" in caplog.text
     with pytest.raises(AudioError, match="MP3 frames are there"):
         read_audio(saved(stereo("mp3")[:2000] + bytes(1000) + stereo("mp3")[3000:]), RATE)
+
+
+def test_an_mp3_that_lacks_a_fifth_of_a_second_is_read_with_a_warning(saved, caplog):
+    content = constant_rate_mp3({})  # a frame has 144 bytes and lasts 36 ms
+    samples, whole = read_audio(saved(content[: -5 * 144]), RATE), read_audio(saved(content), RATE)
+    assert 0.1 * RATE < len(whole) - len(samples) <= 0.2 * RATE
+    np.testing.assert_array_equal(samples, whole[: len(samples)])
+    assert len(caplog.messages) == 1 and "ends early" in caplog.text
+    with pytest.raises(AudioError, match="truncated"):
+        read_audio(saved(content[: -9 * 144]), RATE)
+
+
+def test_an_old_run_keeps_the_guessed_lengths_of_its_mp3_files(saved, tmp_path):
+    guessed = soundfile.info(path := saved(constant_rate_mp3({"write_xing": "0"}), "a.mp3")).duration
+    data = DataConfig(str(saved(b'{"audio": "a.mp3", "text": "a"}', "train.jsonl")))
+    old, new = (read_dataset(data, tmp_path, record=record).train[0].seconds for record in ({}, None))
+    assert old == guessed > new == len(read_audio(path, RATE)) / RATE
+
+
+def constant_rate_mp3(options):
+    with av.open(content := io.BytesIO(), "w", "mp3", options) as container:
+        stream = container.add_stream("libmp3lame", RATE, layout="mono", bit_rate=32000)
+        frame = av.AudioFrame.from_ndarray(sweep(2).T.astype(np.float32), "fltp", "mono")
+        frame.sample_rate = RATE
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return content.getvalue()
 
 
 def test_an_mp3_behind_padding_is_read(saved):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Encoders disagree on which frames to count.
 _MP3_SLACK_FRAMES = 2
+# Editors trim an end and leave the count as it was.
+_MP3_TRIM_SECONDS = 0.2
 # Each part holds a decoder open.
 _MOST_PARTS = 1000
 
@@ -102,8 +104,12 @@ def _mp3(source: Source) -> Recording:
 
 def _mp3_part(source: Source, part: parts.Mp3Part) -> Recording:
     slack, length = _MP3_SLACK_FRAMES * part.first.samples, part.frames * part.first.samples
-    if part.stated and part.frames < part.stated - _MP3_SLACK_FRAMES:
-        raise Unreadable(f"corrupt or truncated: {part.frames} of {part.stated} MP3 frames are there")
+    if (missing := (part.stated or 0) * part.first.samples - length) > slack:
+        found = f"{part.frames} of {part.stated} MP3 frames are there"
+        if missing > slack + _MP3_TRIM_SECONDS * part.first.rate:
+            raise Unreadable(f"corrupt or truncated: {found}")
+        _log.warning("audio %s ends early: %s", quote(str(source.path)), found)
+        slack += missing
     sound = open_sound(source, Window(source, part.start, part.end))
     if part.stated:
         return SndfileRecording(sound, slack=slack)

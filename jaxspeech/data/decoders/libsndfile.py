@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,14 @@ class _OpenEnded(Window):
         for position in range(max(start, self._size_at), min(start + count, self._size_at + 4)):
             buffer[position - start : position - start + 1] = b"\xff"
         return count
+
+
+def guessed_seconds(path: Path) -> float:
+    """Of an MP3 with no count of frames, libsndfile guesses the length from the size, tags and all."""
+    try:
+        return float(soundfile.info(os.fsencode(path.absolute())).duration)
+    except soundfile.LibsndfileError:
+        return 0.0
 
 
 def _holds_another_flac(source: Source) -> bool:
