@@ -15,17 +15,13 @@ from jaxspeech.data.audio import audio_blocks, change_speed, probe
 from jaxspeech.data.clip import Clip
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.pieces import Tape
 from jaxspeech.data.plan import Bucket, PlannedBatch
 
 
 def read_start(clip: Clip, sample_rate: int, most: int) -> np.ndarray:
     """At most so many samples. A file of hours that a row says is short is not decoded to its end."""
-    blocks, count = [np.zeros(0, np.float32)], 0
-    for block in audio_blocks(clip, sample_rate):
-        blocks.append(block)
-        if (count := count + len(block)) >= most:
-            break
-    return np.concatenate(blocks)[:most]
+    return Tape(audio_blocks(clip, sample_rate)).read(0, most)
 
 
 @dataclass(frozen=True)

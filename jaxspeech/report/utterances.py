@@ -6,13 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import soundfile
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
-from jaxspeech.data.audio import audio_blocks
 from jaxspeech.data.clip import Clip
+from jaxspeech.data.loader import read_start
 from jaxspeech.report.markup import Markup, embedded, styled, tag
 from jaxspeech.text.edits import aligned_words
 from jaxspeech.text.quoting import quote
@@ -69,10 +68,8 @@ def _part(clip: Clip) -> str:
 
 
 def _player(clip: Clip) -> Markup:
-    samples, most = np.zeros(0, np.float32), _LONGEST_SECONDS * _RATE
-    for block in audio_blocks(clip, _RATE):
-        if len(samples := np.concatenate([samples, block])) > most:
-            break
+    most = _LONGEST_SECONDS * _RATE
+    samples = read_start(clip, _RATE, most + 1)
     soundfile.write(file := io.BytesIO(), samples[:most].clip(-1, 1), _RATE, format="FLAC")
     player = tag("audio", attributes={"controls": "", "src": embedded("audio/flac", file.getvalue())})
     return tag("span", player, f"the first {_LONGEST_SECONDS} s" * (len(samples) > most))
