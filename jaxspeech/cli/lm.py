@@ -9,6 +9,7 @@ from jaxspeech.core.files import exists, make_folder, read_lines, user_path, wri
 from jaxspeech.text import HIGHEST_ORDER
 
 _DATA_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".scp")
+_KALDI_FILES = ("wav.scp", "feats.scp", "segments", "utt2spk")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,11 +47,18 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _has_ids(path: Path) -> bool:
+    """Each line of Kaldi's, LibriSpeech's and AISHELL-1's transcripts starts with one."""
+    if path.name in ("text", "text.txt") and not path.is_dir():
+        return any(exists(path.with_name(name)) for name in _KALDI_FILES)
+    return path.match("*.trans.txt") or path.match("aishell_transcript*.txt")
+
+
 def _lines(path: Path, allow_commands: bool) -> Iterator[str]:
     from jaxspeech.data.manifest import read_manifest
 
-    if path.name == "text" and exists(path) and exists(path.with_name("wav.scp")):
-        path = path.parent  # each line of Kaldi's starts with an id
+    if _has_ids(path):
+        return ("".join(line.split(maxsplit=1)[1:]) for line in read_lines(path))
     if not (path.is_dir() or path.name.lower().removesuffix(".gz").endswith(_DATA_SUFFIXES)):
         return (line.removeprefix("\ufeff") for line in read_lines(path))
     if (manifest := read_manifest(path, "manifest", use="train", allow_commands=allow_commands)).problems:

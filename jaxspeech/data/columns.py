@@ -44,7 +44,7 @@ _OTHER_UNIT = re.compile(r"(offset|start|begin|end|stop)(time)?(in)?(ms|msec|mil
 
 
 class Columns(NamedTuple):
-    """The key for each role. `own` rows are in our format, and `ignored` keys in them look like spans."""
+    """The key for each role. In our `own` rows, the `split` and the span-like `ignored` only get warnings."""
 
     audio: str
     text: str | None
@@ -91,7 +91,7 @@ def json_columns(keys: Sequence[str], labelled: bool) -> Columns:
     spans = named(others, "start") + named(others, "end")
     spans += [key for key in others if _OTHER_UNIT.fullmatch(plain(key))]
     columns = find_columns([key for key in keys if key in _OWN_KEYS], labelled)
-    return columns._replace(own=True, ignored=tuple(spans))
+    return columns._replace(own=True, ignored=tuple(spans), split=min(named(others, "split"), default=None))
 
 
 def _only(keys: Sequence[str], role: str) -> str | None:

@@ -14,7 +14,7 @@ from jaxspeech.core.remote import is_remote
 from jaxspeech.data.audio import AudioError, AudioInfo, probe
 from jaxspeech.data.cache import DurationCache
 from jaxspeech.data.clip import Clip
-from jaxspeech.data.utterance import Part, Utterance
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
 from jaxspeech.text.quoting import quote
 
 _log = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ def measured(rows: Sequence[Utterance]) -> Iterator[Utterance | str]:
 
 def mismatch(stated: Utterance, true: Utterance) -> str | None:
     """A span's length is no claim about its recording."""
+    if stated.part and any(stated.part.channels) and not (true.part and true.part.channels):
+        return f"{stated.where}: audio {quote(stated.source)} is mono, so the row's channel is ignored"
     return None if stated.part and stated.part.end else stated.duration_warning(true.seconds)
 
 
@@ -60,7 +62,7 @@ def worth_trusting(stated: Sequence[Utterance]) -> bool:
 def _fitted(row: Utterance, info: AudioInfo) -> Utterance:
     if (part := row.part) is None:
         return row._replace(seconds=info.seconds)
-    if part.channels and max(part.channels) >= info.channels:
+    if 1 < info.channels <= max(part.channels, default=0):
         raise InputError(
             f"audio {quote(row.source)} has no channel {max(part.channels)}: "
             f"it has {info.channels}, counted from 0"
@@ -68,9 +70,11 @@ def _fitted(row: Utterance, info: AudioInfo) -> Utterance:
     end = info.seconds if part.end is None else part.end
     if part.start >= info.seconds or end > info.seconds + _MOST_OVERSHOOT_SECONDS:
         until = "" if part.end is None else f" to {end:g} s"
+        cut = abs(row.seconds - info.seconds) <= DURATION_SLACK_SECONDS
+        advice = "; if the clip is cut already, remove the start and the end" * cut
         raise InputError(
             f"the span from {part.start:g} s{until} does not fit audio {quote(row.source)}, "
-            f"which lasts {info.seconds:.2f} s"
+            f"which lasts {info.seconds:.2f} s{advice}"
         )
     if info.channels == 1:
         part = part._replace(channels=())

@@ -23,7 +23,7 @@ _JSON_TYPES = {
 }
 _NUMBER = re.compile(r"\+?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?([0-5]?\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
-_CHANNEL = re.compile(r"(-?\d{1,9})(\.0+)?", re.ASCII)
+_CHANNEL = re.compile(r"(\d{1,9})(\.0+)?", re.ASCII)
 
 
 def to_utterance(row: Mapping[str, Any], columns: Columns, manifest: Path, line: int) -> Utterance:
@@ -88,14 +88,12 @@ def span_seconds(start: float, end: float | None) -> float:
 
 
 def channel_numbers(value: object) -> tuple[int, ...] | None:
-    """None for what is no number at all, such as a broadcaster's name."""
+    """None for what is no number from 0, such as a broadcaster's name."""
     numbers = []
     for each in value if isinstance(value, list) else [] if value is None else [value]:
         if not (match := _CHANNEL.fullmatch(str(each))):
             return None
         numbers.append(int(match[1]))
-    if any(number < 0 for number in numbers):
-        raise InputError("channels are counted from 0, so none is negative")
     return tuple(numbers)
 
 

@@ -15,6 +15,7 @@ from jaxspeech.core.files import make_folder, read_bytes, remove_folder, write_a
 from jaxspeech.core.remote import is_remote
 from jaxspeech.data.audio import probe, read_audio
 from jaxspeech.data.clip import Clip
+from jaxspeech.data.layouts.parquet import is_unpacked
 from jaxspeech.data.manifest import Utterance
 
 _HIGHEST_FLAC_RATE = 655_350
@@ -66,7 +67,7 @@ class ManifestWriter:
                 return Clip(self._keep(*_encoded(clip)))
             except InputError as error:
                 raise type(error)(f"{utterance.where}: {error}") from error
-        if utterance.manifest.suffix.lower() == ".parquet":  # its files lie in a cache, which may be emptied
+        if is_unpacked(clip.path):
             path = self._keep(read_bytes(clip.path), clip.path.suffix)
             return Clip(path, clip.start, clip.end, clip.channels)
         return clip

@@ -25,7 +25,6 @@ BAD_ROWS = {
     '{"audio": "a.wav", "text": "x", "offset": 0, "duration": 1.1}': "does not fit",
     '{"audio": "a.wav", "text": "x", "start": 0.3, "end": 0.2}': "is empty",
     '{"audio": "a.wav", "text": "x", "start": 0, "end": 4000, "duration": 0.5}': "give all in seconds",
-    '{"audio": "a.wav", "text": "x", "channel": 1}': "has no channel 1",
     '{"wav": "a.wav", "text": "x", "start_ms": 100}': '"start_ms" is not in seconds',
     '{"audio": "a.wav", "text": "x", "more": ' + "[" * 9999 + "]" * 9999 + "}": "nest",
     GOOD: 'duplicate id "a" (first on line 1)',

@@ -11,7 +11,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists
 from jaxspeech.core.remote import is_remote
 from jaxspeech.data.columns import Columns
-from jaxspeech.data.layouts.splits import Use, choose_split, listed, split_in, use_of
+from jaxspeech.data.layouts.splits import Route, Use, by_split, choose_split, listed, splits_in, use_of
 from jaxspeech.data.rows import channel_numbers
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.quoting import quote
@@ -28,13 +28,14 @@ class Listing:
         self.warnings: list[str] = []
         self._problems: list[tuple[str, int, str]] = []
         self._by_id: dict[str, Utterance] = {}
-        self._splits: defaultdict[str, list[int]] = defaultdict(list)
+        self._splits: defaultdict[Route, list[int]] = defaultdict(list)
+        self._ignored_uses: set[Use] = set()
         self._warned: set[str] = set()
 
-    def add(self, row: Utterance, split: str = "") -> None:
+    def add(self, row: Utterance, split: Route = ()) -> None:
         if row.name is not None:
             # Splits may number their rows alike.
-            key = f"{split}\0{row.name}" if split else row.name
+            key = "\0".join((*split, row.name)) if split else row.name
             if (first := self._by_id.setdefault(key, row)) is not row:
                 same_file = first.manifest == row.manifest and first.line
                 place = f"on line {first.line}" if same_file else f"in {first.where}"
@@ -46,15 +47,24 @@ class Listing:
     def add_row(self, row: Utterance, cells: Mapping[str, Any], columns: Columns) -> None:
         """One of a manifest or table, whose other cells may name its split or deserve a warning."""
         if columns.ignored:
-            self._warn_once(row, f'{quote(columns.ignored[0])} is ignored; a span is "offset" and "duration"')
+            self.warn_once(row, f'{quote(columns.ignored[0])} is ignored; a span is "offset" and "duration"')
         if columns.channel and channel_numbers(cells[columns.channel]) is None:
-            self._warn_once(row, f"{quote(columns.channel)} is not a number, so all channels are mixed")
+            self.warn_once(row, f"{quote(columns.channel)} is not a number from 0, so all channels are mixed")
         if row.part and row.part.start and row.part.end is None and (columns.duration or columns.end):
             self.warnings.append(f"{row.where}: the span has no end, so it runs to the end of its recording")
-        if columns.split:
-            self.add(row, str(cells[columns.split] or "").lower())
-        else:  # Hugging Face lets one metadata file serve the folders of all splits
-            self.add(row, split_in(row.source) if columns.audio == "file_name" else "")
+        if not columns.split:  # Hugging Face lets one metadata file serve the folders of all splits
+            self.add(row, splits_in(row.source) if columns.audio == "file_name" else ())
+        elif columns.own:
+            self._ignore_split(row, columns.split, cells[columns.split])
+            self.add(row)
+        else:
+            split = cells[columns.split]
+            self.add(row, () if split in (None, "") else (str(split).lower(),))
+
+    def warn_once(self, row: Utterance, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warnings.append(f"{row.where}: {message}")
 
     def problem(self, path: Path, line: int, message: str) -> None:
         self._problems.append((str(path), line, message))
@@ -99,7 +109,7 @@ class Listing:
         self._by_id.clear()
         if not self.utterances and not self._problems:
             raise InputError(f"{corpus}: the manifest is empty")
-        rows = self._wanted(corpus) if any(map(use_of, self._splits)) else self.utterances
+        rows = self._wanted(corpus) if self._splits else self.utterances
         if not self.allow_commands and (row := next((r for r in rows if r.part and r.part.command), None)):
             raise InputError(
                 f"{row.audio}: the audio of {quote(row.source)} comes from a shell command; if you trust "
@@ -109,21 +119,28 @@ class Listing:
 
     def _wanted(self, corpus: Path) -> list[Utterance]:
         """With no `use` all rows are kept, since the user has no path by which to name one split."""
-        splits = dict(self._splits)
+        splits = by_split(self._splits)
+        known = any(map(use_of, splits))
         if rest := set(range(len(self.utterances))).difference(*splits.values()):
             splits["(no split)"] = sorted(rest)
-        if len(splits) > 1 and self.use:
-            return [self.utterances[place] for place in splits[choose_split(corpus, splits, self.use)]]
+        if len(splits) > 1 and self.use and known:
+            chosen = splits[choose_split(corpus, splits, self.use)]
+            if rest:
+                first = self.utterances[min(rest)].where
+                self.warnings.append(f"{first}: {len(rest)} rows belong to no split, and are left out")
+            return [self.utterances[place] for place in chosen]
         if len(splits) > 1:
             self.warnings.append(f"{corpus}: the rows of several splits are read together: {listed(splits)}")
-        elif self.use == "train" and use_of(*splits) != "train":
+        elif self.use == "train" and use_of(*splits) in ("valid", "test"):
             self.warnings.append(f"{corpus}: training on rows of the split {listed(splits)}")
         return self.utterances
 
-    def _warn_once(self, row: Utterance, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            self.warnings.append(f"{row.where}: {message}")
+    def _ignore_split(self, row: Utterance, key: str, split: object) -> None:
+        """Our own manifests are read whole, which a user who labelled the rows may not expect."""
+        if use := use_of(str(split)):
+            self._ignored_uses.add(use)
+        if len(self._ignored_uses) > 1:
+            self.warn_once(row, f"{quote(key)} is ignored, so its splits are read together; give each a file")
 
 
 def working_folder(manifest: Path) -> list[Path]:

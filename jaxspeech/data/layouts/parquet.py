@@ -8,28 +8,39 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.remote import is_remote, remote_errors
-from jaxspeech.data.cache import cache_folder
+from jaxspeech.data.audio import AudioError
+from jaxspeech.data.cache import DurationCache, cache_folder
 from jaxspeech.data.columns import Columns, find_columns, named
 from jaxspeech.data.layouts.listing import Listing, working_folder
 from jaxspeech.data.rows import to_utterance
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
+from jaxspeech.text.quoting import quote
 
 _ROWS_PER_BATCH = 32
 _BUFFER_BYTES = 1 << 20
 _INDEX = "index.json"
+_UNPACKED = "parquet-v1"
 
 
 def read_parquet(shards: Sequence[Path], listing: Listing) -> str:
-    for path in shards:
-        with _opened(path) as table:
-            _read_shard(path, table, listing)
+    names: set[tuple[str, str]] = set()
+    with closing(DurationCache()) as cache:
+        for path in shards:
+            with _opened(path) as table:
+                _read_shard(path, table, names, cache, listing)
     listing.locate([shards[0].parent, *working_folder(shards[0])])
     return "Parquet"
+
+
+def is_unpacked(audio: Path) -> bool:
+    """Such a file lies in a cache, which may be emptied."""
+    return audio.parent.parent.name == _UNPACKED
 
 
 @contextmanager
@@ -44,8 +55,10 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path}: cannot be read as Parquet: {first_line(error)}") from error
 
 
-def _read_shard(path: Path, table: Any, listing: Listing) -> None:
-    """A row's line is its number, from 1."""
+def _read_shard(
+    path: Path, table: Any, names: set[tuple[str, str]], cache: DurationCache, listing: Listing
+) -> None:
+    """A row's line is its number, from 1. `names` holds the split and the id of each row so far."""
     embedded = [field.name for field in table.schema_arrow if _holds_bytes(field.type)]
     columns = _columns(path, table.schema_arrow.names, embedded, listing.labelled)
     files = _unpacked(path, table, columns.audio) if columns.audio in embedded else None
@@ -55,7 +68,23 @@ def _read_shard(path: Path, table: Any, listing: Listing) -> None:
         with listing.row(path, line):
             if files is not None:
                 row[columns.audio] = files[line - 1]
-            listing.add_row(to_utterance(row, columns, path, line), row, columns)
+            utterance = _cut_once(to_utterance(row, columns, path, line), cache)
+            if columns.id and utterance.name is not None:
+                if (name := (str(row.get(columns.split or "")), utterance.name)) in names:
+                    # FLEURS numbers its sentences, each of which several people read.
+                    listing.warn_once(utterance, f"{quote(columns.id)} repeats, so such rows get made-up ids")
+                    utterance = utterance._replace(name=None)
+                names.add(name)
+            listing.add_row(utterance, row, columns)
+
+
+def _cut_once(row: Utterance, cache: DurationCache) -> Utterance:
+    """AMI and GigaSpeech store each clip already cut, with the times that it had in its recording."""
+    if row.part and is_unpacked(row.audio):
+        with suppress(AudioError):  # listed when the rows are measured
+            if abs(cache.probe(row.audio).seconds - row.seconds) <= DURATION_SLACK_SECONDS:
+                return row._replace(part=Part(channels=row.part.channels) if row.part.channels else None)
+    return row
 
 
 def _holds_bytes(kind: Any) -> bool:
@@ -84,14 +113,14 @@ def _unpacked(path: Path, table: Any, key: str) -> list[str]:
     """Each row's audio as a file. The cache holds them for as long as the table is unchanged."""
     status: Any = path.stat()
     stamp = (path, status.length, status.mtime) if is_remote(path) else (path.resolve(), *_stamp(status))
-    folder = cache_folder() / "parquet-v1" / hashlib.sha256(os.fsencode(repr(stamp))).hexdigest()[:24]
+    folder = cache_folder() / _UNPACKED / hashlib.sha256(os.fsencode(repr(stamp))).hexdigest()[:24]
     if (files := _already_unpacked(folder, table.metadata.num_rows)) is not None:
         return files
     with suppress(OSError):
         return _unpack(table, key, folder)
     folder = Path(tempfile.mkdtemp(prefix="jaxspeech-audio-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return _unpack(table, key, folder)
+    return _unpack(table, key, folder / _UNPACKED / "table")
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:

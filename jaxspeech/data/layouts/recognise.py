@@ -18,7 +18,7 @@ from jaxspeech.data.layouts.listing import Listing
 from jaxspeech.data.layouts.parquet import read_parquet
 from jaxspeech.data.layouts.splits import choose_split, listed, use_of
 from jaxspeech.data.layouts.table import HEAD_LINES, find_header, read_table
-from jaxspeech.data.layouts.trees import aishell_transcript, is_audio, is_hidden, read_tree, stem
+from jaxspeech.data.layouts.trees import aishell_transcript, holds_audio, is_audio, is_hidden, read_tree, stem
 from jaxspeech.text.quoting import quote
 
 _log = logging.getLogger(__name__)
@@ -97,11 +97,22 @@ def _descend(folder: Path, folders: dict[str, Path], files: Sequence[Path], list
     if "wav" in folders and aishell_transcript(folder):
         return "wav"
     if any(map(use_of, folders)):
-        return choose_split(folder, folders, listing.use)
+        return _split_folder(folder, folders, listing)
     if "data" in folders and any(any(folders["data"].glob(each)) for each in ("*.parquet", "*/wav.scp")):
         return "data"
     holding = [name for name, below in folders.items() if aishell_transcript(below)] or list(folders)
     return holding[0] if len(holding) == 1 else None
+
+
+def _split_folder(folder: Path, folders: dict[str, Path], listing: Listing) -> str:
+    """Among folders of speakers or topics, one such as `train_station` only looks like a split."""
+    chosen = choose_split(folder, folders, listing.use)
+    others = [name for name, below in folders.items() if not use_of(name) and holds_audio(below)]
+    if others and holds_audio(folders[chosen]):
+        listing.warnings.append(
+            f"{folder}: {quote(chosen)} is taken for a split, so the audio in {listed(others)} is left out"
+        )
+    return chosen
 
 
 def _manifests(files: Sequence[Path], labelled: bool) -> dict[str, list[Path]]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -13,16 +13,20 @@ from jaxspeech.text.quoting import quote
 _log = logging.getLogger(__name__)
 
 Use = Literal["train", "valid", "test"]
+Route = tuple[str, ...]
 
 _WORDS: dict[str, Use] = {
     "train": "train",
     "training": "train",
+    "trainset": "train",
     "dev": "valid",
+    "devset": "valid",
     "val": "valid",
     "valid": "valid",
     "validation": "valid",
     "test": "test",
     "testing": "test",
+    "testset": "test",
     "eval": "test",
 }
 _MOST_LISTED = 12
@@ -35,9 +39,19 @@ def use_of(name: str) -> Use | None:
     return uses[-1] if uses else None
 
 
-def split_in(relative: str) -> str:
-    """The first folder of a relative path that is named as a split, or nothing."""
-    return next(filter(use_of, relative.split("/")[:-1]), "")
+def splits_in(relative: str) -> Route:
+    """The folders of a relative path that are named as splits."""
+    return tuple(filter(use_of, re.split(r"[/\\]", relative)[:-1]))
+
+
+def by_split(routes: Mapping[Route, list[int]]) -> dict[str, list[int]]:
+    """A folder that holds all the splits is not one, as in `training_data/train` and `training_data/test`."""
+    depth, splits = 0, dict[str, list[int]]()
+    while len({route[depth] for route in routes}) == 1 and all(len(route) > depth + 1 for route in routes):
+        depth += 1
+    for route, places in routes.items():
+        splits.setdefault(route[depth], []).extend(places)
+    return {name: sorted(places) for name, places in splits.items()}
 
 
 def choose_split(corpus: Path, names: Collection[str], use: Use | None) -> str:

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import multimode
 from typing import NamedTuple
 
 from jaxspeech.core.errors import InputError
@@ -20,6 +21,7 @@ HEAD_LINES = 50
 _DELIMITERS = "\t,;|"
 _MOST_LINES_IN_A_CELL = 200
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 _UNCLOSED = 'a quote opens a cell and is never closed; close it, and write a quote inside it as ""'
 
 
@@ -62,13 +64,18 @@ def read_table(path: Path, lines: Iterator[str], listing: Listing) -> str:
     except InputError as error:
         raise InputError(f"{path}:{header.line}: {error}") from error
     body = enumerate(itertools.chain(head[header.line :], lines), start=header.line + 1)
-    usual_width = 0
-    for line, cells in _rows(path, body, header, listing):
-        if any(cells) and _trimmed(cells) != header.names:
-            usual_width = usual_width or len(cells)
-            with listing.row(path, line):
-                row = _by_name(cells, header, columns, usual_width)
-                listing.add_row(to_utterance(row, columns, path, line), row, columns)
+    rows = (
+        (line, cells)
+        for line, cells in _rows(path, body, header, listing)
+        if any(cells) and _trimmed(cells) != header.names
+    )
+    sample = list(itertools.islice(rows, HEAD_LINES))
+    # Some writers end every row with a delimiter. In only a few rows, it means a cell that fell in two.
+    usual_width = min(multimode(len(cells) for _, cells in sample), default=0)
+    for line, cells in itertools.chain(sample, rows):
+        with listing.row(path, line):
+            row = _by_name(cells, header, columns, usual_width)
+            listing.add_row(to_utterance(row, columns, path, line), row, columns)
     if columns.text and listing.utterances and not any(row.text for row in listing.utterances):
         listing.warnings.append(f"{path}: the column {quote(columns.text)} is empty in every row")
     beside = [path.parent, path.parent / "clips"]
@@ -110,7 +117,13 @@ def _rows(
 
 
 def _split(content: str, header: Header) -> list[str]:
-    return [cell.strip() for cell in content.split(header.delimiter)]
+    cells = [cell.strip() for cell in content.split(header.delimiter)]
+    return list(map(_unquoted, cells)) if header.literal and '""' in content else cells
+
+
+def _unquoted(cell: str) -> str:
+    """Common Voice quotes nothing, but doubled quotes inside a pair are a CSV writer's and no author's."""
+    return cell[1:-1].replace('""', '"') if _CSV_QUOTED.fullmatch(cell) else cell
 
 
 def _continuation(

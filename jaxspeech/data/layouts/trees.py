@@ -11,7 +11,7 @@ from jaxspeech.core.files import read_text
 from jaxspeech.data.audio import AUDIO_SUFFIXES
 from jaxspeech.data.layouts.kaldi import entries
 from jaxspeech.data.layouts.listing import Listing
-from jaxspeech.data.layouts.splits import listed, split_in
+from jaxspeech.data.layouts.splits import Route, listed, splits_in
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.quoting import quote
 
@@ -38,6 +38,10 @@ def aishell_transcript(root: Path) -> Path | None:
     return min((root / "transcript").glob("aishell_transcript*.txt"), default=None)
 
 
+def holds_audio(root: Path) -> bool:
+    return any(is_audio(name) and not is_hidden(name) for _, _, names in os.walk(root) for name in names)
+
+
 def read_tree(root: Path, listing: Listing) -> str:
     tree = list(_walk(root))
     if listing.labelled and any(name.endswith(_CHAPTER) for _, names in tree for name in names):
@@ -50,7 +54,7 @@ def read_tree(root: Path, listing: Listing) -> str:
         raise InputError(f"{root}: holds no audio and no manifest; {advice}")
     for corpus in list(root.absolute().parents)[:3] if listing.labelled else ():
         if (transcript := aishell_transcript(corpus)) and root.absolute().is_relative_to(corpus / "wav"):
-            _add_aishell(tree, transcript, listing)
+            _add_aishell(root, tree, transcript, listing)
             return "AISHELL-1"
     _add_clips(root, tree, listing)
     return "audio with .txt" if listing.labelled else "audio folder"
@@ -72,11 +76,11 @@ def _refuse(error: OSError) -> None:
     raise InputError(f"{error.filename}: cannot be read: {first_line(error)}") from error
 
 
-def _split(root: Path, folder: Path) -> str:
-    return split_in(f"{folder.relative_to(root).as_posix()}/")
+def _split(root: Path, folder: Path) -> Route:
+    return splits_in(f"{folder.relative_to(root).as_posix()}/")
 
 
-def _add_chapter(folder: Path, names: Sequence[str], split: str, listing: Listing) -> None:
+def _add_chapter(folder: Path, names: Sequence[str], split: Route, listing: Listing) -> None:
     clips = {stem(name): name for name in reversed(names) if is_audio(name)}
     unused = dict(clips)
     for transcript in (folder / name for name in names if name.endswith(_CHAPTER)):
@@ -90,17 +94,19 @@ def _add_chapter(folder: Path, names: Sequence[str], split: str, listing: Listin
         listing.problem(folder / name, 0, f"no line of a {_CHAPTER} file beside it gives its transcript")
 
 
-def _add_aishell(tree: Tree, transcript: Path, listing: Listing) -> None:
+def _add_aishell(root: Path, tree: Tree, transcript: Path, listing: Listing) -> None:
     """One transcript serves all splits, and the published corpus has clips that it leaves out."""
     texts, untranscribed = entries(transcript, listing), []
     for folder, names in tree:
+        split = _split(root, folder)
         for name in filter(is_audio, names):
             if stem(name) not in texts:
                 untranscribed.append(name)
                 continue
             (line, text), source = texts[stem(name)], str(folder.absolute() / name)
             with listing.row(transcript, line):
-                listing.add(Utterance(stem(name), source, text, math.nan, folder.name, transcript, line))
+                row = Utterance(stem(name), source, text, math.nan, folder.name, transcript, line)
+                listing.add(row, split)
     if untranscribed:
         listing.warnings.append(
             f"{transcript}: {len(untranscribed)} clips have no line and are left out: {listed(untranscribed)}"
