@@ -11,7 +11,7 @@ from pathlib import Path
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
 from jaxspeech.core.remote import is_remote
-from jaxspeech.data.audio import AudioError, AudioInfo, probe
+from jaxspeech.data.audio import SPAN_SLACK_SECONDS, AudioError, AudioInfo, probe
 from jaxspeech.data.cache import DurationCache
 from jaxspeech.data.clip import Clip
 from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
@@ -24,7 +24,6 @@ _SPOT_CHECKS = 200
 _MOST_DOUBTS = 5
 _DOWNLOAD_THREADS = 16
 # Kaldi's extract-segments cuts a span back by as much.
-_MOST_OVERSHOOT_SECONDS = 0.5
 
 
 def measured(rows: Sequence[Utterance]) -> Iterator[Utterance | str]:
@@ -68,7 +67,7 @@ def _fitted(row: Utterance, info: AudioInfo) -> Utterance:
             f"it has {info.channels}, counted from 0"
         )
     end = info.seconds if part.end is None else part.end
-    if part.start >= info.seconds or end > info.seconds + _MOST_OVERSHOOT_SECONDS:
+    if part.start >= info.seconds or end > info.seconds + SPAN_SLACK_SECONDS:
         until = "" if part.end is None else f" to {end:g} s"
         cut = abs(row.seconds - info.seconds) <= DURATION_SLACK_SECONDS
         advice = "; if the clip is cut already, remove the start and the end" * cut
