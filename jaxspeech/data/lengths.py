@@ -23,7 +23,6 @@ _MOST_LOCAL_PROBES = 50_000
 _SPOT_CHECKS = 200
 _MOST_DOUBTS = 5
 _DOWNLOAD_THREADS = 16
-# Kaldi's extract-segments cuts a span back by as much.
 
 
 def measured(rows: Sequence[Utterance]) -> Iterator[Utterance | str]:

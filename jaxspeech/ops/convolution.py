@@ -7,6 +7,7 @@ from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import FLOAT32, always_float32
+from jaxspeech.ops.forms import tuned_for_cpu
 from jaxspeech.ops.product import linear, product_precision
 from jaxspeech.ops.windows import resized, windows
 
@@ -23,7 +24,7 @@ def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"]
     Float32 under every policy: it is no matrix product, and costs little.
     """
     padded = _centred(inputs, len(kernel), shift)
-    if jax.default_backend() == "cpu":
+    if tuned_for_cpu():
         return inputs.with_values(_shifted_sum(padded, kernel))
     with always_float32():
         return inputs.with_values(_native(padded, kernel[:, None], FLOAT32))
@@ -75,7 +76,7 @@ def grouped_convolution(
     On a CPU, each group is one product that yields a block of frames from a banded copy of its kernel.
     """
     groups, taps, width, _ = kernel.shape
-    if jax.default_backend() != "cpu":
+    if not tuned_for_cpu():
         joined = jnp.moveaxis(kernel, 0, 2).reshape(taps, width, -1)
         return inputs.with_values(_native(_centred(inputs, taps), joined, policy))
     batch, time, _ = inputs.values.shape
@@ -104,7 +105,7 @@ def strided_convolution(
     """Unpadded, as a product of windows. The kernel's rows run over taps, then input channels."""
     batch, time, width = inputs.shape
     taps = len(kernel) // width
-    if (taps, stride) == (3, 2) and time >= taps and jax.default_backend() == "cpu":
+    if (taps, stride) == (3, 2) and time >= taps and tuned_for_cpu():
         return _paired_convolution(inputs, kernel, policy)
     return linear(windows(inputs, taps, stride).reshape(batch, -1, len(kernel)), kernel, policy)
 

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import jmp
 from jaxtyping import Array, Float, Float32
 
+from jaxspeech.ops.forms import tuned_for_cpu
+
 _WIDE = 512
 
 
@@ -32,7 +34,7 @@ def product_precision(policy: jmp.Policy) -> jax.lax.Precision | None:
 
 
 def _einsum(equation: str, policy: jmp.Policy, left: Array, right: Array) -> Array:
-    if jax.default_backend() != "cpu" or policy.compute_dtype != jnp.bfloat16:
+    if not tuned_for_cpu() or policy.compute_dtype != jnp.bfloat16:
         return _multiply(equation, policy, left, right)
     # On a CPU, XLA has bfloat16 kernels only for row-major operands whose left one is summed over its
     # last axis. It widens others to float32, and fails at run time if it folds a transpose in later.
@@ -80,7 +82,7 @@ def _backward(
     left, right = saved
     left_axes, right_axes, result_axes = _axes(equation)
     to_left = _einsum(f"{result_axes},{right_axes}->{left_axes}", policy, cotangent, right)
-    if equation == "ni,io->no" and jax.default_backend() == "cpu" and _WIDE <= len(right) <= right.shape[1]:
+    if equation == "ni,io->no" and tuned_for_cpu() and _WIDE <= len(right) <= right.shape[1]:
         # A real transpose and a plain product beat the transposed product that XLA would fold them into.
         return to_left, _einsum("in,no->io", policy, _pinned(left.T), cotangent)
     return to_left, _einsum(f"{left_axes},{result_axes}->{right_axes}", policy, left, cotangent)

@@ -16,6 +16,7 @@ from jaxspeech.models.wav2vec2.config import Wav2Vec2Config
 from jaxspeech.nn.layers import LayerNorm
 from jaxspeech.ops.activation import gelu
 from jaxspeech.ops.convolution import strided_convolution
+from jaxspeech.ops.forms import tuned_for_cpu
 from jaxspeech.ops.windows import map_spans, split_spans, window_counts, window_slots, windows
 
 
@@ -24,7 +25,7 @@ def _span_samples() -> int:
 
     On a CPU they should fit the cache; on an accelerator, only the memory.
     """
-    return 32_000 if jax.default_backend() == "cpu" else 2_000_000 * jax.device_count()
+    return 32_000 if tuned_for_cpu() else 2_000_000 * jax.device_count()
 
 
 class StridedConvolution(PolicyModule):
