@@ -1,29 +1,34 @@
-"""Write a wav2vec2 LoRA adapter in the format of the peft library."""
+"""Write a model or an adapter in the format of another toolkit or runtime."""
 
 from argparse import ArgumentParser, Namespace
+from importlib import import_module
 
 from jaxspeech.cli.options import add_base_option, new_folder
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import replace_folder
 
+# A format, and its module in `jaxspeech.export`, which is imported only when it is asked for.
+_FORMATS = {
+    "peft": "peft",
+}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an adapter's file, or a folder or run that holds it")
-    parser.add_argument("--format", choices=("peft",), required=True)
+    parser.add_argument("model", metavar="MODEL", help="a zoo name, Hub id, folder, run or adapter")
+    parser.add_argument("--format", choices=tuple(_FORMATS), required=True, help="see docs/export.md")
     parser.add_argument("--output", "-o", metavar="FOLDER", required=True, help="a new folder")
     add_base_option(parser)
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.models.peft import export_adapter
     from jaxspeech.zoo import open_unmerged
 
     output, bundle = new_folder(options.output), open_unmerged(options.model, options.base)
-    if (adapter := bundle.adapter) is None:
-        raise InputError(f"{options.model}: is a whole model; peft takes only an adapter")
-    replace_folder(
-        output,
-        lambda folder: export_adapter(folder, bundle.family, adapter, bundle.parameters, bundle.tokenizer),
-    )
-    print(f"The adapter for {adapter.base}, with {len(bundle.tokenizer)} tokens, is in {output}")
+    exporter = import_module(f"jaxspeech.export.{_FORMATS[options.format]}")
+    try:
+        replace_folder(output, lambda folder: exporter.write(bundle, folder))
+    except InputError as error:
+        raise type(error)(f"{options.model}: {error}") from error
+    what = f"adapter for {bundle.adapter.base}" if bundle.adapter and options.format == "peft" else "model"
+    print(f"The {what}, with {len(bundle.tokenizer)} tokens, is in {output}")
     return 0

@@ -1,0 +1,13 @@
+"""A wav2vec2 LoRA adapter as a folder of the peft library."""
+
+from pathlib import Path
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.models.peft import export_adapter
+from jaxspeech.zoo import Bundle
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    if bundle.adapter is None:
+        raise InputError("is a whole model; peft takes only an adapter")
+    export_adapter(folder, bundle.family, bundle.adapter, bundle.parameters, bundle.tokenizer)
