@@ -1,6 +1,7 @@
 """Names and folders to models, and models back to folders."""
 
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.core.settings import dump_settings, parse_settings
-from jaxspeech.models import conformer, hybrid, paraformer, peft, tdnn_lstm, wav2vec2
+from jaxspeech.models import peft
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.models.funasr.folder import FunasrFolder
@@ -28,10 +29,8 @@ from jaxspeech.weights.names import PRETRAINED
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
 # Folders are offered in this order, so a stray config.yaml beside a transformers model is never read.
-FAMILIES = {
-    family.name: family
-    for family in (conformer.FAMILY, wav2vec2.FAMILY, hybrid.FAMILY, paraformer.FAMILY, tdnn_lstm.FAMILY)
-}
+_NAMES = ("conformer", "wav2vec2", "hybrid", "paraformer", "tdnn_lstm")
+FAMILIES: dict[str, Family] = {name: import_module(f"jaxspeech.models.{name}").FAMILY for name in _NAMES}
 FORMAT_VERSION = 1
 
 

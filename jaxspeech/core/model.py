@@ -3,15 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import tee
 from typing import Any, Protocol
 
 import jax
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import modules_of
 from jaxspeech.core.trainable import Losses, Trainable
 from jaxspeech.core.types import Count, Lengths
 
@@ -94,6 +97,13 @@ class Streamer(Protocol):
         """What was still pending after the last step."""
 
 
+class Measured(nnx.Module):
+    """A layer whose statistics come from the training audio."""
+
+    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
+        raise NotImplementedError
+
+
 class Model(Trainable):
     """From audio to tokens."""
 
@@ -150,7 +160,12 @@ class Model(Trainable):
 
     def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
         """Statistics of the training audio, by parameter name, for a model that starts from scratch."""
-        return {}
+        layers = modules_of(self, Measured)
+        return {
+            f"{path}.{name}": value
+            for (path, layer), clips in zip(layers.items(), tee(audio, len(layers)), strict=True)
+            for name, value in layer.measure(clips).items()
+        }
 
     def measure_labels(self, labels: Iterable[list[int]]) -> dict[str, Array]:
         """Parameters that each new run estimates from its training labels, whatever it starts from."""

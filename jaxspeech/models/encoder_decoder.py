@@ -1,7 +1,6 @@
 """What the families with an encoder and a decoder share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -10,7 +9,6 @@ from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Batch, Model
-from jaxspeech.core.padded import Padded
 from jaxspeech.core.settings import NonNegative, Rate
 from jaxspeech.core.term import Term
 from jaxspeech.core.types import Count, Lengths
@@ -94,6 +92,3 @@ class EncoderDecoder(Model):
         return {
             name: Term(jnp.where(kept, losses, 0.0).sum(), counts[name]) for name, losses in by_row.items()
         }
-
-    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
-        return {f"frontend.{name}": value for name, value in self.frontend.measure(audio).items()}

@@ -6,10 +6,10 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys
+from jaxspeech.core.model import Measured
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import statistic
 from jaxspeech.core.types import Lengths
@@ -21,7 +21,7 @@ from jaxspeech.ops.masking import SpecAugment
 _SMALLEST_DEVIATION = 0.1
 
 
-class Frontend(nnx.Module):
+class Frontend(Measured):
     """CMVN uses the training set's statistics; in `utterance` mode each row first loses its own mean."""
 
     def __init__(

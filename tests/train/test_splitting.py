@@ -59,7 +59,7 @@ def assert_as_one_batch(example, splits):
         if name.endswith("blocks.attention.query.kernel") and "decoder" not in name
         for layer in moments[name]
     ]
-    assert family.name == "tdnn_lstm" or (any(idle) and not all(idle))  # it has no LayerDrop
+    assert with_layer_drop(config) == config or (any(idle) and not all(idle))
     expected_loss, expected_update = results[0]
     assert abs(expected_update).max() > 1e-2
     for loss, update in results[1:]:

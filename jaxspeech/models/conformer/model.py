@@ -1,9 +1,5 @@
 """Conformer with CTC."""
 
-from collections.abc import Iterable
-
-from jaxtyping import Array
-
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths
@@ -38,6 +34,3 @@ class Conformer(CtcModel):
         return run_stacked(
             self.blocks, frames.with_values(scaled), fold(keys, "blocks"), self.config.layer_drop
         )
-
-    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
-        return {f"frontend.{name}": value for name, value in self.frontend.measure(audio).items()}

@@ -1,7 +1,6 @@
 """Convolutions over time, then residual LSTM layers."""
 
 import math
-from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +72,3 @@ class TdnnLstm(CtcModel):
         for delay in self.delays:
             frames = delay(frames)
         return run_stacked(self.blocks, frames, fold(keys, "blocks"))
-
-    def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
-        return {f"frontend.{name}": value for name, value in self.frontend.measure(audio).items()}
