@@ -1,6 +1,7 @@
 """Randomness that follows the utterance, wherever it is batched and however it is padded."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -34,14 +35,20 @@ class Keys:
         `jax.random` numbers elements by flat index, so more padding on an inner axis would change
         every draw. The hash also fuses into the operation that uses it.
         """
-        # XLA does not fuse this sum into its users, so it is computed once a row, not once an element.
-        counter = _mix(jax.random.key_data(self.rows)).sum(axis=-1)
-        for size, stride in zip(shape, _STRIDES[: len(shape)], strict=True):
-            counter = counter[..., None] + jnp.arange(size, dtype=jnp.uint32) * stride
-        return _mix(counter)
+        return bits_of_part(self, shape, (None,) * len(shape))
 
     def uniform(self, shape: tuple[int, ...]) -> Float32[Array, "batch ..."]:
         return (self.bits(shape) >> 8).astype(jnp.float32) / 2**24
+
+
+def bits_of_part(keys: Keys, shape: tuple[int, ...], corner: Sequence[Array | None]) -> UInt32[Array, "..."]:
+    """The part of a larger draw that starts at `corner`, in which None is the start of an axis."""
+    # XLA does not fuse this sum into its users, so it is computed once a row, not once an element.
+    counter = _mix(jax.random.key_data(keys.rows)).sum(axis=-1)
+    for size, start, stride in zip(shape, corner, _STRIDES[: len(shape)], strict=True):
+        places = jnp.arange(size, dtype=jnp.uint32)
+        counter = counter[..., None] + (places if start is None else places + jnp.uint32(start)) * stride
+    return _mix(counter)
 
 
 def fold(keys: Keys | None, label: str | Array) -> Keys | None:

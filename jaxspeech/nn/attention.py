@@ -1,11 +1,11 @@
 """Multi-head attention: to the inputs themselves, with or without relative positions, or to a source."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys
@@ -13,7 +13,8 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import PolicyModule, parameter
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.attention import attend, by_key_position, by_legacy_shift
+from jaxspeech.ops.attention import Queries, Scores, attend, by_key_position, by_legacy_shift, reached
+from jaxspeech.ops.forms import is_plain
 from jaxspeech.ops.positions import interleaved_sinusoids
 from jaxspeech.ops.product import product
 
@@ -46,13 +47,16 @@ class Heads(PolicyModule):
     def _compare(self, query: Array, key: Array) -> Float32[Array, "batch head query time"]:
         return product("bhqd,bhdt->bhqt", query * self.scale, key.swapaxes(2, 3), self.policy)
 
+    def _by_content(self, query: Array, key: Array) -> Scores:
+        return lambda these: self._compare(these.of(query), key)
+
     def _attend(
-        self, scores: Array, value: Array, mask: Mask, keys: Keys | None, allowed: Array | None = None
+        self, scores: Scores, count: int, value: Array, mask: Mask, keys: Keys | None, allowed: Array | None
     ) -> Array:
         if self.on_weights:
             seen = mask[:, None] if allowed is None else mask[:, None] & allowed
-            self.on_weights(jax.nn.softmax(scores, where=seen[:, None]).mean(axis=1))
-        return attend(scores, value, mask, self.policy, self.dropout_rate, keys, allowed)
+            self.on_weights(jax.nn.softmax(scores(Queries(None, count)), where=seen[:, None]).mean(axis=1))
+        return attend(scores, count, value, mask, self.policy, self.dropout_rate, keys, allowed)
 
 
 class Attention(Heads):
@@ -67,9 +71,10 @@ class Attention(Heads):
     ) -> Float32[Array, "rows query width"]:
         """With more rows than the source has, as in a beam, neighbouring rows share one of its rows."""
         query = self.query(inputs)
-        grouped = self._by_head(query.reshape(len(source.mask), -1, query.shape[-1]))
+        grouped = self._by_head(query.reshape(source.mask.shape[0], -1, query.shape[-1]))
         key, value = map(self._by_head, jnp.split(source.projected, 2, axis=-1))
-        mixed = self._attend(self._compare(grouped, key), value, source.mask, keys, source.allowed)
+        scores = self._by_content(grouped, key)
+        mixed = self._attend(scores, grouped.shape[2], value, source.mask, keys, source.allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
 
 
@@ -86,11 +91,11 @@ class SelfAttention(Heads):
         key -= jax.lax.stop_gradient(inputs.with_values(key).mean())
         query, key, value = map(self._by_head, (query, key, value))
         scores = self._scores(query, key, inputs.lengths)
-        mixed = self._attend(scores, value, inputs.mask, keys)
+        mixed = self._attend(scores, query.shape[2], value, inputs.mask, keys, None)
         return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
 
-    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Float32[Array, "batch head time time"]:
-        return self._compare(query, key)
+    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Scores:
+        return self._by_content(query, key)
 
 
 class RelativeSelfAttention(SelfAttention):
@@ -103,13 +108,19 @@ class RelativeSelfAttention(SelfAttention):
         self.content_bias = parameter(heads, 1, width // heads)
         self.position_bias = parameter(heads, 1, width // heads)
 
-    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Float32[Array, "batch head time time"]:
+    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Scores:
         _, heads, time, depth = query.shape
-        steps = _LEGACY_POSITIONS - 1 - np.arange(time) if self.legacy else time - 1 - np.arange(2 * time)
-        with jax.ensure_compile_time_eval():  # or each layer computes them again
-            codes = interleaved_sinusoids(steps, heads * depth)
+        first, count = (_LEGACY_POSITIONS - 1, time) if self.legacy else (time - 1, 2 * time)
+        with nullcontext() if is_plain() else jax.ensure_compile_time_eval():  # once, not in each layer
+            codes = interleaved_sinusoids(first - jnp.arange(count), heads * depth)
         distances = self._by_head(self.position(codes)[None])
-        distances = jnp.broadcast_to(distances, (len(query), *distances.shape[1:]))
-        by_distance = self._compare(query + self.position_bias[...], distances)
-        by_key = by_legacy_shift(by_distance, lengths) if self.legacy else by_key_position(by_distance)
-        return self._compare(query + self.content_bias[...], key) + by_key
+        distances = jnp.broadcast_to(distances, (query.shape[0], *distances.shape[1:]))
+        for_content, for_distance = query + self.content_bias[...], query + self.position_bias[...]
+
+        def by_key(these: Queries) -> Array:
+            if self.legacy:
+                rows = these._replace(count=these.count + (these.first is not None)).of(for_distance)
+                return by_legacy_shift(self._compare(rows, distances), lengths, these)
+            return by_key_position(self._compare(these.of(for_distance), reached(distances, these)))
+
+        return lambda these: self._compare(these.of(for_content), key) + by_key(these)

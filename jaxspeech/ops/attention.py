@@ -1,27 +1,54 @@
-"""Scaled dot-product attention over padded keys."""
+"""Scaled dot-product attention over padded keys, in memory that grows with the length and not its square."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import jmp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Bool, Float32
+from jaxtyping import Array, Bool, Float32, Shaped
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.types import Lengths, Mask, typed
-from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.dropout import dropout_of_part
+from jaxspeech.ops.forms import is_plain, tuned_for_cpu
 from jaxspeech.ops.product import product
 
 # The name of results that rematerialisation should keep.
 WORTH_KEEPING = "attended"
 _LOWEST = float(np.finfo(np.float32).min)
+# The most queries that are taken whole, and the most in a block beyond that.
+_CPU_QUERIES = (512, 192)
+_ACCELERATOR_QUERIES = (1024, 512)
+
+
+class Queries(NamedTuple):
+    """`count` neighbouring queries. A `first` of None stands for all of them."""
+
+    first: Array | None
+    count: int
+
+    def of(self, array: Shaped[Array, "*batch query last"]) -> Shaped[Array, "*batch count last"]:
+        """Their rows of an array, with zeros for those past its end."""
+        if self.first is None:
+            return array
+        padded = jnp.pad(array, ((0, 0),) * (array.ndim - 2) + ((0, self.count), (0, 0)))
+        return jax.lax.dynamic_slice_in_dim(padded, self.first, self.count, axis=-2)
+
+    @property
+    def start(self) -> Array | int:
+        return 0 if self.first is None else self.first
+
+
+Scores = Callable[[Queries], Float32[Array, "batch head count time"]]
 
 
 @typed
 def attend(
-    scores: Float32[Array, "batch head query time"],
+    scores: Callable[[Queries], Array],
+    queries: Any,
     values: Float32[Array, "batch head time depth"],
     mask: Mask,
     policy: jmp.Policy,
@@ -31,65 +58,108 @@ def attend(
 ) -> Float32[Array, "batch head query depth"]:
     """The softmax of the scores on real positions, applied to the values. With none, the result is zero.
 
-    `allowed` narrows what each query sees.
+    `allowed` narrows what each query sees. Of many `queries`, only one block's scores exist at a time, in
+    both passes. A vendor's fused kernel would draw a dropout mask that changes with the padding.
     """
     values = jnp.where(mask[:, None, :, None], values, 0.0)
-    seen = (mask[:, None] if allowed is None else mask[:, None] & allowed)[:, None]
-    mixed: Array = _attend(policy, dropout_rate, scores, values, seen, keys)
-    return mixed if allowed is None else jnp.where(seen.any(axis=-1, keepdims=True), mixed, 0.0)
+
+    def block(these: Queries) -> Array:
+        seen = mask[:, None]
+        if allowed is not None:
+            seen = seen & (allowed if allowed.shape[1] == 1 else these.of(allowed))
+        mixed: Array = _attend(policy, dropout_rate, scores(these), values, seen[:, None], keys, these.first)
+        return mixed if allowed is None else jnp.where(seen.any(axis=-1)[:, None, :, None], mixed, 0.0)
+
+    if (count := _block_size(queries)) is None:
+        return block(Queries(None, queries))
+    kept = jax.checkpoint_policies.save_only_these_names(WORTH_KEEPING)
+    lean = jax.checkpoint(lambda first: block(Queries(first, count)), prevent_cse=False, policy=kept)
+    blocks = jnp.moveaxis(jax.lax.map(lean, jnp.arange(0, queries, count)), 0, 2)
+    return blocks.reshape(*values.shape[:2], -1, values.shape[-1])[:, :, :queries]
+
+
+def _block_size(queries: int) -> int | None:
+    whole, most = _CPU_QUERIES if tuned_for_cpu() else _ACCELERATOR_QUERIES
+    if is_plain() or queries <= whole:
+        return None
+    even = -(-queries // -(-queries // most))
+    return -(-even // 8) * 8
+
+
+def _dropped(weights: Array, rate: float, keys: Keys | None, first: Array | None) -> Array:
+    return dropout_of_part(weights, rate, keys, (None, first, None))
 
 
 def _forward(
-    policy: jmp.Policy, rate: float, scores: Array, values: Array, mask: Array, keys: Keys | None
+    policy: jmp.Policy,
+    rate: float,
+    scores: Array,
+    values: Array,
+    mask: Array,
+    keys: Keys | None,
+    first: Array | None,
 ) -> tuple[Array, Any]:
     masked = jnp.where(mask, scores, _LOWEST)
     peak = masked.max(axis=-1, keepdims=True)
     weights = jnp.exp(masked - peak)
     total = weights.sum(axis=-1, keepdims=True)
     # Dividing the small result, not the square of weights, saves a pass over it.
-    mixed = product("bhqt,bhtd->bhqd", dropout(weights, rate, keys), values, policy) / total
+    mixed = product("bhqt,bhtd->bhqd", _dropped(weights, rate, keys, first), values, policy) / total
     mixed, peak, total = (checkpoint_name(array, WORTH_KEEPING) for array in (mixed, peak, total))
-    return mixed, (scores, values, mask, keys, mixed, peak, total)
+    return mixed, (scores, values, mask, keys, first, mixed, peak, total)
 
 
 def _backward(
     policy: jmp.Policy, rate: float, saved: Any, cotangent: Array
-) -> tuple[Array, Array, None, None]:
+) -> tuple[Array, Array, None, None, None]:
     """Softmax's row sums come from the small result, so the squares need no reduction."""
-    scores, values, mask, keys, mixed, peak, total = saved
+    scores, values, mask, keys, first, mixed, peak, total = saved
     weights = jnp.where(mask, jnp.exp(scores - peak), 0.0) * (1 / total)
-    dropped = dropout(weights, rate, keys)
+    dropped = _dropped(weights, rate, keys, first)
     to_dropped = product("bhqd,bhdt->bhqt", cotangent, values.swapaxes(2, 3), policy)
     to_scores = dropped * to_dropped - weights * (cotangent * mixed).sum(axis=-1, keepdims=True)
-    return to_scores, product("bhqd,bhqt->bhdt", cotangent, dropped, policy).mT, None, None
+    return to_scores, product("bhqd,bhqt->bhdt", cotangent, dropped, policy).mT, None, None, None
 
 
 _attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
 _attend.defvjp(_forward, _backward)
 
 
+def reached(
+    distances: Float32[Array, "batch head distance depth"], queries: Queries
+) -> Float32[Array, "batch head reached depth"]:
+    """Of the codes for the distances `time - 1` down to `-time`, those that these queries have to a key."""
+    if queries.first is None:
+        return distances
+    time = distances.shape[2] // 2
+    padded = jnp.pad(distances, ((0, 0), (0, 0), (queries.count, 0), (0, 0)))
+    return jax.lax.dynamic_slice_in_dim(padded, time - queries.first, time + queries.count, axis=2)
+
+
 def by_key_position(
-    scores: Float32[Array, "batch head time distance"],
-) -> Float32[Array, "batch head time time"]:
-    """From scores for the distances `time - 1` down to `-time`, to those for each query minus key.
+    scores: Float32[Array, "batch head count distance"],
+) -> Float32[Array, "batch head count time"]:
+    """From scores for the distances that the queries have `reached`, to those for each query minus key.
 
     Reading the rows one element shorter shifts each by one more than the last, without a gather.
     """
-    batch, heads, time, distances = scores.shape
-    flat = scores.reshape(batch, heads, -1)[..., time - 1 : time - 1 + time * (distances - 1)]
-    return flat.reshape(batch, heads, time, distances - 1)[..., :time]
+    batch, heads, count, distances = scores.shape
+    flat = scores.reshape(batch, heads, -1)[..., count - 1 : count - 1 + count * (distances - 1)]
+    return flat.reshape(batch, heads, count, distances - 1)[..., : distances - count]
 
 
 def by_legacy_shift(
-    scores: Float32[Array, "batch head time time"], lengths: Lengths
-) -> Float32[Array, "batch head time time"]:
+    scores: Float32[Array, "batch head rows time"], lengths: Lengths, queries: Queries
+) -> Float32[Array, "batch head count time"]:
     """The shift that ESPnet's and FunASR's older Conformers were trained with, at each row's own length.
 
-    It is a true distance only for keys up to the query; later keys read the next query's scores.
+    It is a true distance only for keys up to the query; later keys read the next query's scores. So a
+    block of queries comes with one more row.
     """
-    time = scores.shape[-1]
-    query, key = jnp.ogrid[:time, :time]
+    batch, heads, rows, time = scores.shape
+    row, key = jnp.arange(queries.count)[:, None], jnp.arange(time)
+    query = queries.start + row
     column = jnp.where(key <= query, lengths[:, None, None] - 1 - query + key, key - query - 2)
-    index = jnp.minimum(query + (key > query), time - 1) * time + column.clip(0, time - 1)
-    picked = jnp.take_along_axis(scores.reshape(*scores.shape[:2], -1), index.reshape(-1, 1, time**2), axis=2)
-    return jnp.where(key == query + 1, 0.0, picked.reshape(scores.shape))
+    index = jnp.minimum(row + (key > query), rows - 1) * time + column.clip(0, time - 1)
+    picked = jnp.take_along_axis(scores.reshape(batch, heads, -1), index.reshape(batch, 1, -1), axis=2)
+    return jnp.where(key == query + 1, 0.0, picked.reshape(batch, heads, queries.count, time))

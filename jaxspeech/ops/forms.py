@@ -16,9 +16,10 @@ def plain_forms() -> Iterator[None]:
         yield
 
 
+def is_plain() -> bool:
+    """Sizes may then be symbols, on which Python cannot branch."""
+    return bool(_plain.value)
+
+
 def tuned_for_cpu() -> bool:
     return not _plain.value and jax.default_backend() == "cpu"
-
-
-def tuned_for_accelerator() -> bool:
-    return not _plain.value and jax.default_backend() != "cpu"

@@ -155,7 +155,7 @@ def test_attention(rate):
         return dropout(jax.nn.softmax(scores, where=mask[:, None, None]), rate, keys) @ values
 
     assert_same(
-        lambda scores, values: attend(scores, values, mask, FLOAT32, rate, keys),
+        lambda scores, values: attend(lambda these: these.of(scores), 5, values, mask, FLOAT32, rate, keys),
         plain,
         (2, 2, 5, 5),
         (2, 2, 5, 3),
@@ -165,7 +165,7 @@ def test_attention(rate):
 def test_attention_to_nothing_is_zero_with_zero_gradients():
     nothing = jnp.zeros((1, 4), bool)
     assert_same(
-        lambda scores, values: attend(scores, values, nothing, FLOAT32),
+        lambda scores, values: attend(lambda these: these.of(scores), 4, values, nothing, FLOAT32),
         lambda _, values: 0 * values,
         (1, 2, 4, 4),
         (1, 2, 4, 3),
