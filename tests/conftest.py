@@ -18,6 +18,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kills", type=int, default=2, help="how often tests/train/test_kills.py kills each run"
     )
+    parser.addoption("--without-speech", action="store_true", help="leave out the tests on real speech")
+
+
+def pytest_report_header(config):
+    return "the tests on real speech are left out" if config.getoption("--without-speech") else []
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--without-speech"):
+        config.hook.pytest_deselected(items=[item for item in items if "speech" in item.fixturenames])
+        items[:] = [item for item in items if "speech" not in item.fixturenames]
 
 
 @pytest.fixture(scope="session", autouse=True)
