@@ -1,6 +1,6 @@
 """A streaming Paraformer, one window at a time. It computes what `chunks` does for a whole utterance."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int32
@@ -10,12 +10,10 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.decode.greedy import best_tokens
 from jaxspeech.models.paraformer.chunks import choices
 from jaxspeech.models.paraformer.decoder import SanmDecoder
+from jaxspeech.models.paraformer.network import Network
 from jaxspeech.nn.encoders import SanmEncoder
 from jaxspeech.nn.transformer import Visible
 from jaxspeech.ops import cif
-
-if TYPE_CHECKING:
-    from jaxspeech.models.paraformer.model import Paraformer
 
 
 class _Pending(NamedTuple):
@@ -38,7 +36,7 @@ class _State(NamedTuple):
 
 
 class ParaformerStreamer:
-    def __init__(self, model: "Paraformer") -> None:
+    def __init__(self, model: Network) -> None:
         assert isinstance(model.encoder, SanmEncoder) and isinstance(model.decoder, SanmDecoder)
         self._model, self._encoder, self._decoder = model, model.encoder, model.decoder
         self._chunk = chunk = choices(model.config.streaming)[0]
@@ -115,9 +113,7 @@ class ParaformerStreamer:
             state.decoder_past, vectors, source, None, self._model.bias(hotwords)
         )
         ids, confidences, finite = best_tokens(vectors.with_values(decoded.logits))
-        starts, ends = jnp.round(self._model.ticks_a_frame * (frames + jnp.arange(2)[:, None])).astype(
-            jnp.int32
-        )[:, None]
+        starts, ends = self._model.ticks(frames + jnp.arange(2)[:, None])[:, None]
         finite &= jnp.isfinite(state.pending.weight)
         return state._replace(decoder_past=past), Emissions(
             vectors.with_values(ids), starts, ends, confidences, finite

@@ -1,0 +1,135 @@
+"""Paraformer's parts, and the way from audio to logits through them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.model import Needs
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.types import Lengths, Mask
+from jaxspeech.models.encoder_decoder import EncoderDecoder
+from jaxspeech.models.paraformer.chunks import Windows
+from jaxspeech.models.paraformer.config import ParaformerConfig
+from jaxspeech.models.paraformer.decoder import Bias, SanmDecoder
+from jaxspeech.models.paraformer.hotwords import Hotwords
+from jaxspeech.models.paraformer.predictor import Predictor
+from jaxspeech.models.paraformer.sampler import glances
+from jaxspeech.models.paraformer.timestamps import Timestamps
+from jaxspeech.nn.attention import Source
+from jaxspeech.nn.decoder import Decoded, TransformerDecoder
+from jaxspeech.nn.encoders import SanmEncoder
+from jaxspeech.nn.layers import Linear
+from jaxspeech.ops import cif
+
+# Times are in milliseconds, as the timestamps' steps are finer than a frame.
+_TICK_SECONDS = 0.001
+# Rescaled alphas sum to a whole number, so at exactly one, rounding would choose the last token's window.
+_NEARLY_ONE = 0.9999
+
+
+class Encoded(NamedTuple):
+    """`seen` and `real` are what the decoder attends to: the frames, or a streaming model's windows."""
+
+    frames: Padded
+    alphas: Float32[Array, "batch time"]
+    predictor_hidden: Array
+    seen: Padded
+    real: Mask
+    windows: Windows | None = None
+
+
+class Network(EncoderDecoder):
+    """Calling it gives the logits of the tokens that it predicts, in one slot for each frame."""
+
+    def __init__(self, config: ParaformerConfig, vocabulary_size: int, blank: int) -> None:
+        super().__init__(config, vocabulary_size, blank)
+        self.config, width, hotwords, teacher = config, config.encoder.width, config.hotwords, config.teacher
+        self._ticks_a_frame, self.frame_seconds = self.frame_seconds / _TICK_SECONDS, _TICK_SECONDS
+        self.predictor = Predictor(config.predictor, width)
+        self.decoder = (
+            SanmDecoder(config.decoder, width, vocabulary_size)
+            if config.decoder.kind == "sanm"
+            else TransformerDecoder(config.decoder, width, vocabulary_size, causal=False)
+        )
+        self.ctc_head = Linear(width, vocabulary_size) if config.ctc_weight else None
+        self.timestamps = Timestamps(config.timestamps, width) if config.timestamps.enabled else None
+        self.hotwords = Hotwords(config, vocabulary_size, self.start) if hotwords.enabled else None
+        self.teacher = Linear(width, teacher.width) if teacher.name else None
+        self.takes_hotwords = hotwords.enabled
+        self.needs = Needs(
+            hotwords.enabled * hotwords.distractors * hotwords.longest, teacher.name, teacher.width
+        )
+
+    def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
+        encoded = self.encode(audio, keys)
+        return self.label(encoded, encoded.alphas.shape[1], self.bias(None), keys)
+
+    def encode(self, audio: Padded, keys: Keys | None) -> Encoded:
+        features = self.frontend(jax.tree.map(jnp.asarray, audio), fold(keys, "frontend"))
+        if not (self.config.streaming.enabled and isinstance(self.encoder, SanmEncoder)):
+            frames = self.encoder(features, fold(keys, "encoder"))
+            return Encoded(frames, *self.predictor(frames, fold(keys, "predictor")), frames, frames.mask)
+        time = features.values.shape[1]
+        windows = Windows(self.config.streaming, self.config.encoder.taps // 2, time, fold(keys, "chunk"))
+        joined = windows.cut(features.with_values(self.encoder.place(features.values, jnp.arange(time))))
+        joined = self.encoder.run(joined, fold(keys, "encoder"), windows.for_encoder(joined))
+        real = windows.real(joined)
+        joined = joined.with_values(jnp.where(real[..., None], joined.values, 0.0))
+        by_place = (joined.values, *self.predictor(joined, fold(keys, "predictor")))
+        values, alphas, hidden = (
+            features.with_values(windows.own_frames(each)).filled() for each in by_place
+        )
+        return Encoded(features.with_values(values), alphas, hidden, joined, real, windows)
+
+    def bias(self, hotwords: Array | None) -> Bias | None:
+        """For one list that the whole batch shares."""
+        if self.hotwords is None:
+            return None
+        entries = jnp.zeros((0, 1), jnp.int32) if hotwords is None else jnp.asarray(hotwords)
+        return self.hotwords(entries[None], None)
+
+    def label(self, encoded: Encoded, slots: int, bias: Bias | None, keys: Keys | None = None) -> Padded:
+        counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
+        vectors, source = self._gather(encoded, encoded.alphas, counts, slots)
+        return vectors.with_values(self._decode(vectors, source, keys, bias).logits)
+
+    def teach(self, encoded: Encoded, targets: Padded, bias: Bias | None, keys: Keys | None) -> Decoded:
+        """Decodes as many tokens as there are targets, after a glance at some of them."""
+        alphas = cif.scaled_to(encoded.alphas, targets.lengths)
+        vectors, source = self._gather(encoded, alphas, targets.lengths, targets.values.shape[1], _NEARLY_ONE)
+        if self.config.sampling_ratio and (drawing := fold(keys, "glances")):
+            first = self._decode(vectors, source, fold(keys, "first pass"), bias).logits
+            shown = glances(first, targets, self.config.sampling_ratio, drawing)
+            answers = self.decoder.embed(targets.values, fold(keys, "embedding"))
+            vectors = vectors.with_values(jnp.where(shown[..., None], answers, vectors.values))
+        return self._decode(vectors, source, keys, bias)
+
+    def ticks(self, frames: Array) -> Array:
+        return jnp.round(self._ticks_a_frame * frames).astype(jnp.int32)
+
+    def ctc_logits(self, encoded: Encoded) -> Padded:
+        assert self.ctc_head is not None
+        return encoded.frames.with_values(self.ctc_head(encoded.frames.values))
+
+    def token_parameters(self) -> tuple[str, ...]:
+        names = ["decoder.head.kernel", "decoder.head.bias", "decoder.embedding.table"]
+        names += ["ctc_head.kernel", "ctc_head.bias"] * (self.ctc_head is not None)
+        return (*names, *["hotwords.embedding.table"] * (self.hotwords is not None))
+
+    def _gather(
+        self, encoded: Encoded, alphas: Array, counts: Lengths, slots: int, fires_at: float = 1.0
+    ) -> tuple[Padded, Source]:
+        """A vector for each token, and what it may attend to."""
+        source = self.decoder.source(encoded.seen)._replace(mask=encoded.real)
+        if encoded.windows is not None:
+            fired = cif.crossings(encoded.frames.with_values(alphas), jnp.arange(slots) + fires_at)
+            source = source._replace(allowed=encoded.windows.for_decoder(fired))
+        return Padded(cif.integrate(encoded.frames, alphas, slots), counts), source
+
+    def _decode(self, vectors: Padded, source: Source, keys: Keys | None, bias: Bias | None) -> Decoded:
+        if isinstance(self.decoder, SanmDecoder):
+            return self.decoder(vectors, source, fold(keys, "decoder"), bias)
+        return self.decoder(vectors, source, fold(keys, "decoder"))
