@@ -8,7 +8,8 @@ from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.padded import Padded
-from jaxspeech.decode.prefix_beam import LOG_ZERO, frame_scores
+from jaxspeech.decode.prefix_beam import frame_scores
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.ctc import ctc_feasible
 
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxspeech.core.padded import Padded
-from jaxspeech.decode.prefix_beam import LOG_ZERO, Hypotheses, frame_scores
+from jaxspeech.decode.prefix_beam import Hypotheses, frame_scores
+from jaxspeech.ops import LOG_ZERO
 
 # From the last tokens, their position and the cache, to the next logits and the cache. Rows are
 # (batch x beam), and lie on the cache's second axis.

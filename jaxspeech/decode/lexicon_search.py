@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxspeech.decode.word_tree import Context, Node, Word, WordScores
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.text.vocabulary import WordSpan
 
 DEFAULT_BEAM = 32
 MARGIN = 25.0
 _TOKENS_A_FRAME = 64
-_NEVER = -1e30
 
 
 class Found(NamedTuple):
@@ -40,8 +40,8 @@ class _Hypothesis:
     context: Context
     language: float
     trace: Any
-    quiet: float = _NEVER
-    sounding: float = _NEVER
+    quiet: float = LOG_ZERO
+    sounding: float = LOG_ZERO
 
 
 def _add(first: float, second: float) -> float:
@@ -107,9 +107,9 @@ class LexiconSearch:
             if known := following.get(key):
                 known.sounding = _add(known.sounding, paths)
             elif (rank := paths + language + key[1].guess) > floor:
-                following[key] = _Hypothesis(*key, context, language, trace, _NEVER, paths)
+                following[key] = _Hypothesis(*key, context, language, trace, LOG_ZERO, paths)
                 (heapq.heappush if len(ranks) < room else heapq.heappushpop)(ranks, rank)
-                floor = max(floor, rank - self.margin, ranks[0] if len(ranks) >= room else _NEVER)
+                floor = max(floor, rank - self.margin, ranks[0] if len(ranks) >= room else LOG_ZERO)
 
         for old, total in zip(hypotheses, totals, strict=True):
             history, node, context, language = old.history, old.node, old.context, old.language
@@ -117,7 +117,7 @@ class LexiconSearch:
             for token, score in tokens:
                 if hope + score < floor:
                     break
-                if (paths := score + (old.quiet if token == old.last else total)) < _NEVER / 2:
+                if (paths := score + (old.quiet if token == old.last else total)) < LOG_ZERO / 2:
                     continue
                 if token == self.pause and node is root:
                     reach((history, root, token), context, language, (old.trace, token, None), paths)

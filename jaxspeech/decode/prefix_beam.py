@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.padded import Padded
+from jaxspeech.ops import LOG_ZERO
 
-# Finite, so that sums and differences of it are never NaN.
-LOG_ZERO = -1e30
 DEFAULT_BEAM = 8
 
 

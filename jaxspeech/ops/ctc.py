@@ -7,10 +7,8 @@ from jaxtyping import Array, Bool, Float32
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import always_float32
 from jaxspeech.core.types import Lengths, typed
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.labels import are_tokens
-
-# optax's own -1e5 lets forbidden paths win once logits are that large.
-_LOG_ZERO = -1e30
 
 
 @typed
@@ -33,6 +31,6 @@ def ctc_loss(logits: Padded, labels: Padded, blank: int) -> Float32[Array, " bat
             labels.filled(),
             jnp.where(labels.mask, 0.0, 1.0),
             blank_id=blank,
-            log_epsilon=_LOG_ZERO,
+            log_epsilon=LOG_ZERO,  # optax's own -1e5 lets forbidden paths win once logits are that large
         )
     return jnp.where(feasible, losses, 0.0)

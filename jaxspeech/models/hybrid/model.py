@@ -17,12 +17,13 @@ from jaxspeech.core.types import Lengths
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.attention_beam import Marks, attention_beam_search
 from jaxspeech.decode.greedy import greedy_ctc
-from jaxspeech.decode.prefix_beam import LOG_ZERO, Hypotheses, prefix_beam_search
+from jaxspeech.decode.prefix_beam import Hypotheses, prefix_beam_search
 from jaxspeech.models.ctc import frames_kept
 from jaxspeech.models.encoder_decoder import EncoderDecoder
 from jaxspeech.models.hybrid.config import HybridConfig, Method
 from jaxspeech.nn.decoder import TransformerDecoder
 from jaxspeech.nn.layers import Linear
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
 from jaxspeech.ops.labels import only_rows, smoothed_divergence, with_first, with_last
 

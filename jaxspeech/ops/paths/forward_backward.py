@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import always_float32
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.paths.bigram import UnitModel
 from jaxspeech.ops.paths.graph import Graph
-from jaxspeech.ops.paths.sweep import LOG_ZERO
 
 
 class PathSum(NamedTuple):

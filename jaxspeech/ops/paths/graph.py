@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float32, Int32
 
-from jaxspeech.ops.paths.sweep import LOG_ZERO, Passes, States, sweep
+from jaxspeech.ops import LOG_ZERO
+from jaxspeech.ops.paths.sweep import Passes, States, sweep
 
 Arc = tuple[int, int, int, float]
 

@@ -8,9 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32
 
-# Finite, so that sums and differences of it are never NaN.
-LOG_ZERO = -1e30
-
 # For each node: being in its unit, and being in the blank after it.
 States = tuple[Float32[Array, "*time batch node"], Float32[Array, "*time batch node"]]
 

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Int32
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.spellings import Mark
 from jaxspeech.core.types import Lengths
+from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.paths.graph import Graph
-from jaxspeech.ops.paths.sweep import LOG_ZERO
 
 _NEVER = 1 << 24
 
