@@ -13,7 +13,8 @@ from rapidfuzz.distance import Levenshtein
 
 import jaxspeech
 from jaxspeech.data.audio import read_audio
-from jaxspeech.data.manifest import Utterance, read_manifest
+from jaxspeech.data.manifest import read_manifest
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.scoring import score
 
 _RATE = 16000

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxspeech.core.errors import InputError, OutOfReach
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.recognizer import Recognizer
 from jaxspeech.text.scoring import Score, score
 

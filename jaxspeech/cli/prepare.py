@@ -11,7 +11,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import exists, user_path
 
 if TYPE_CHECKING:
-    from jaxspeech.data.manifest import Utterance
+    from jaxspeech.data.utterance import Utterance
 
 _log = logging.getLogger(__name__)
 

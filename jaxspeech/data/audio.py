@@ -14,6 +14,7 @@ from jaxspeech.data.clip import Clip
 from jaxspeech.data.decoders import open_recording
 from jaxspeech.data.decoders.recording import Recording, Unreadable
 from jaxspeech.data.decoders.source import open_source, spooled
+from jaxspeech.data.pieces import Tape
 from jaxspeech.data.waveform import LARGEST_PEAK, as_waveform, change_speed, mix, resample, resample_blocks
 from jaxspeech.text.quoting import quote
 
@@ -28,6 +29,7 @@ __all__ = [
     "probe",
     "probe_seconds",
     "read_audio",
+    "read_start",
     "resample",
     "spooled",
 ]
@@ -85,6 +87,11 @@ def read_audio(source: Path | Clip, sample_rate: int) -> np.ndarray:
         return blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros(0, np.float32), *blocks])
     except MemoryError as error:
         raise AudioError(_as_clip(source).path, "it is too long to hold in memory") from error
+
+
+def read_start(clip: Clip, sample_rate: int, most: int) -> np.ndarray:
+    """At most so many samples. A file of hours that a row says is short is not decoded to its end."""
+    return Tape(audio_blocks(clip, sample_rate)).read(0, most)
 
 
 def audio_blocks(source: Path | Clip, sample_rate: int) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.spellings import Mark
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.tokenizer import Tokenizer
 
 _MOST_CACHED_WORDS = 500_000

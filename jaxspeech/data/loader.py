@@ -11,17 +11,10 @@ from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.core.loading import LoadedBatch, Position, prefetched
 from jaxspeech.core.model import Batch
 from jaxspeech.core.padded import Padded
-from jaxspeech.data.audio import audio_blocks, change_speed, probe
-from jaxspeech.data.clip import Clip
+from jaxspeech.data.audio import change_speed, probe, read_start
 from jaxspeech.data.examples import Examples
-from jaxspeech.data.manifest import Utterance
-from jaxspeech.data.pieces import Tape
 from jaxspeech.data.plan import Bucket, PlannedBatch
-
-
-def read_start(clip: Clip, sample_rate: int, most: int) -> np.ndarray:
-    """At most so many samples. A file of hours that a row says is short is not decoded to its end."""
-    return Tape(audio_blocks(clip, sample_rate)).read(0, most)
+from jaxspeech.data.utterance import Utterance
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from typing import Literal
 from jaxspeech.data.audio import AudioError, audio_blocks
 from jaxspeech.data.layouts.listing import Listing
 from jaxspeech.data.layouts.recognise import read_layout
-from jaxspeech.data.layouts.splits import Use as Use
+from jaxspeech.data.layouts.splits import Use
 from jaxspeech.data.lengths import measured, mismatch, worth_trusting
-from jaxspeech.data.utterance import DURATION_SLACK_SECONDS as DURATION_SLACK_SECONDS
-from jaxspeech.data.utterance import Utterance as Utterance
+from jaxspeech.data.utterance import Utterance
 
 Durations = Literal["audio", "manifest"]
 

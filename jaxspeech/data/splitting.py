@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.quoting import quote
 
 # A run keeps the rule that it began with. Rule 1 held out a speaker only within twice the share.

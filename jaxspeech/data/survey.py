@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxspeech.data.audio import probe
 from jaxspeech.data.clip import Clip
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 

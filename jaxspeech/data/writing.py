@@ -16,7 +16,7 @@ from jaxspeech.core.remote import is_remote
 from jaxspeech.data.audio import probe, read_audio
 from jaxspeech.data.clip import Clip
 from jaxspeech.data.layouts.parquet import is_unpacked
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 
 _HIGHEST_FLAC_RATE = 655_350
 

@@ -10,8 +10,8 @@ from jaxspeech.core.model import Batch, Model, Needs
 from jaxspeech.core.padded import Padded
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.loader import Loader
-from jaxspeech.data.manifest import DURATION_SLACK_SECONDS
 from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket, Mix
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS
 from jaxspeech.recipe.config import Config
 from jaxspeech.recipe.extras import Extras
 from jaxspeech.text.tokenizer import Tokenizer

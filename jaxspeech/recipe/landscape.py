@@ -10,7 +10,8 @@ from jaxspeech.core.model import Batch
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.corpus import fingerprint
 from jaxspeech.data.examples import encode_examples
-from jaxspeech.data.manifest import Utterance, read_manifest
+from jaxspeech.data.manifest import read_manifest
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.recipe.batching import PlainBatches
 from jaxspeech.recipe.folder import SpeechFolder
 from jaxspeech.train.landscape import LandscapeOptions, write_landscape

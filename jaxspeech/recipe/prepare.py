@@ -22,10 +22,11 @@ from jaxspeech.recipe.config import Config, TokenizerConfig
 from jaxspeech.recipe.dataset import Dataset, write_synthetic
 from jaxspeech.recipe.extras import Extras
 from jaxspeech.recipe.folder import SpeechFolder, all_keys
+from jaxspeech.recipe.parameters import first_parameters
 from jaxspeech.recipe.run import SpeechRun
 from jaxspeech.recipe.screening import ShortRows
-from jaxspeech.recipe.start import Start, choose_tokenizer, find_start, first_parameters
-from jaxspeech.recipe.words import report_missing_words, word_model
+from jaxspeech.recipe.start import Start, find_start
+from jaxspeech.recipe.words import choose_tokenizer, report_missing_words, word_model
 from jaxspeech.train import hosts
 from jaxspeech.train.adapting import start_adapter
 from jaxspeech.train.folder import SPEECH, holding

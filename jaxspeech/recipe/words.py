@@ -1,28 +1,55 @@
-"""A run's lexicon and word n-gram."""
+"""A run's vocabulary, lexicon and word n-gram."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.recipe.config import LmConfig, TokenizerConfig
+from jaxspeech.recipe.start import Start
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.kneser_ney import estimate, sentence_words
 from jaxspeech.text.lexicon import read_lexicon
-from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.scripts import split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
-from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN
 
 _log = logging.getLogger(__name__)
 
 _SAMPLE = 1000
+
+
+def choose_tokenizer(
+    config: TokenizerConfig, start: Start, texts: Sequence[str], lexicon: str | None = None
+) -> Tokenizer:
+    if start.family.pretrains(start.model_config):  # nothing is spelt, but the loader asks for one
+        return CharacterTokenizer.build(["a"], Normalizer())
+    chosen: dict[str, Any] = {
+        key: value for key in ("form", "case", "punctuation") if (value := getattr(config, key)) != "auto"
+    }
+    if (
+        config.kind == "auto"
+        and not lexicon
+        and start.pretrained
+        and (inherited := start.pretrained.tokenizer)
+    ):
+        return inherited.with_normalizer(replace(inherited.normalizer, **chosen))
+    # Text of one case is saved as a rule, so that references in the other case are scored fairly.
+    normalizer = replace(Normalizer(case=only_case(texts)), **chosen)
+    if lexicon:
+        return phone_tokenizer(lexicon, config, normalizer)
+    if config.kind == "sentencepiece":
+        return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
+    return (PieceTokenizer if config.kind == "chinese" else CharacterTokenizer).build(texts, normalizer)
 
 
 def phone_tokenizer(lexicon: str, config: TokenizerConfig, normalizer: Normalizer) -> PhoneTokenizer:

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import exists, make_folder, write_atomic
 from jaxspeech.core.remote import is_remote, remote_errors
-from jaxspeech.data.manifest import Utterance
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.evaluation import Evaluation
 from jaxspeech.report.columns import columns, visible
 from jaxspeech.report.scores import summary_lines

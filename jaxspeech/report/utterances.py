@@ -10,8 +10,8 @@ import soundfile
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import as_path
+from jaxspeech.data.audio import read_start
 from jaxspeech.data.clip import Clip
-from jaxspeech.data.loader import read_start
 from jaxspeech.report.markup import Markup, embedded, styled, tag
 from jaxspeech.text.edits import aligned_words
 from jaxspeech.text.quoting import quote

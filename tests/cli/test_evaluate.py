@@ -16,7 +16,7 @@ from jaxspeech.data.clip import Clip
 from jaxspeech.data.utterance import Part, Utterance
 from jaxspeech.recipe import word_errors
 from jaxspeech.recipe.config import TokenizerConfig
-from jaxspeech.recipe.start import choose_tokenizer
+from jaxspeech.recipe.words import choose_tokenizer
 from jaxspeech.report.utterances import utterance
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.pieces import PieceTokenizer

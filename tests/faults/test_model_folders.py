@@ -8,7 +8,8 @@ import pytest
 
 from jaxspeech import InputError
 from jaxspeech.recipe.config import Config
-from jaxspeech.recipe.start import find_start, first_parameters
+from jaxspeech.recipe.parameters import first_parameters
+from jaxspeech.recipe.start import find_start
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
 from jaxspeech.zoo import Bundle, open_unmerged
