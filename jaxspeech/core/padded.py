@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, SupportsInt
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,8 @@ def _refuse_floats(name: str, array: object, fix: str) -> None:
 
 
 @typed
-def mask_of(lengths: Lengths, width: int) -> Mask:
+def mask_of(lengths: Lengths, width: SupportsInt) -> Mask:
+    """In an export, `width` is a symbol."""
     return jnp.arange(width) < lengths[:, None]
 
 

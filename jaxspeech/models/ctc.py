@@ -83,17 +83,17 @@ class CtcModel(Model):
         return Losses({self._loss_name: term}, {"frames_kept": frames_kept(logits.lengths, kept)}, gaps)
 
     def decode(self, audio: Padded) -> Emissions:
-        return greedy_ctc(self._frame_logits(audio), self.blank)
+        return greedy_ctc(self.frame_logits(audio), self.blank)
 
     def search(self, audio: Padded, search: Search) -> Emissions:
         if (search.method or ("beam" if search.beam else "greedy")) == "greedy":
             return self.decode(audio)
-        logits = self._frame_logits(audio)
+        logits = self.frame_logits(audio)
         best = prefix_beam_search(logits, self.blank, search.beam or DEFAULT_BEAM).best()
         return aligned(logits, best, self.blank)
 
     def align(self, audio: Padded, tokens: Padded) -> Emissions:
-        return aligned(self._frame_logits(audio), tokens, self.blank)
+        return aligned(self.frame_logits(audio), tokens, self.blank)
 
     def loss_weights(self) -> Mapping[str, float]:
         return {self._loss_name: 1.0}
@@ -117,6 +117,6 @@ class CtcModel(Model):
     def _transcripts(self, labels: Padded) -> Transcripts:
         return Transcripts(labels, self.vocabulary_size, self.blank, self.choices or 1)
 
-    def _frame_logits(self, audio: Padded) -> Padded:
+    def frame_logits(self, audio: Padded) -> Padded:
         """LF-MMI's scores leave out what the bigram knows, so a search with no word model puts it back."""
         return log_posteriors(self(audio), self.bigram()) if self._is_mmi else self(audio)

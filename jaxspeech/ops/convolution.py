@@ -105,7 +105,7 @@ def strided_convolution(
     """Unpadded, as a product of windows. The kernel's rows run over taps, then input channels."""
     batch, time, width = inputs.shape
     taps = len(kernel) // width
-    if (taps, stride) == (3, 2) and time >= taps and tuned_for_cpu():
+    if tuned_for_cpu() and (taps, stride) == (3, 2) and time >= taps:
         return _paired_convolution(inputs, kernel, policy)
     return linear(windows(inputs, taps, stride).reshape(batch, -1, len(kernel)), kernel, policy)
 

@@ -35,4 +35,4 @@ class LowFrameRate:
         index = (start + self.stride * jnp.arange(count)[:, None] + jnp.arange(self.frames)).ravel()
         index = jnp.minimum(index, features.lengths[:, None] - 1).clip(0)
         picked = jnp.take_along_axis(features.values, index[..., None], axis=1)
-        return picked.reshape(len(picked), count, -1)
+        return picked.reshape(picked.shape[0], count, -1)

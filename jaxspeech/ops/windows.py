@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
 from jaxspeech.core.types import Lengths, typed
+from jaxspeech.ops.forms import is_plain
 
 
 @typed
@@ -48,6 +49,8 @@ def split_spans(
 
     Time is split, not the batch, whose rows may lie on different devices.
     """
+    if is_plain():
+        return resized(values, jax.core.max_dim(values.shape[1], size))[None]
     count = window_slots(values.shape[1], size, stride)
     spans = min(count, -(-values.shape[0] * values.shape[1] // budget))
     each = -(-count // spans)
@@ -63,12 +66,14 @@ def map_spans(
     budget: int,
 ) -> Shaped[Array, "batch window ..."]:
     """`function(values)` in bounded memory, for a function that gives one output for each window."""
-    outputs: Array = jax.lax.map(
-        jax.checkpoint(function, prevent_cse=False), split_spans(values, size, stride, budget)
-    )
+    spans = split_spans(values, size, stride, budget)
+    if is_plain():
+        return function(spans[0])
+    outputs: Array = jax.lax.map(jax.checkpoint(function, prevent_cse=False), spans)
     joined = outputs.swapaxes(0, 1).reshape(len(values), -1, *outputs.shape[3:])
     return joined[:, : window_slots(values.shape[1], size, stride)]
 
 
 def window_slots(length: int, size: int, stride: int) -> int:
-    return max((length - size) // stride + 1, 1)
+    slots: int = jax.core.max_dim((length - size) // stride + 1, 1)  # the length may be a symbol
+    return slots
