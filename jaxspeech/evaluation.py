@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from jaxspeech.core.errors import InputError, OutOfReach
 from jaxspeech.data.utterance import Utterance
@@ -13,11 +14,14 @@ from jaxspeech.text.scoring import Score, score
 class Evaluation:
     """Each utterance is either scored, and lies at the index of its normalised texts, or is a problem."""
 
-    score: Score
     references: list[str]
     hypotheses: list[str]
     problems: list[str]
     utterances: Sequence[Utterance] = ()
+
+    @cached_property
+    def score(self) -> Score:
+        return score(self.references, self.hypotheses)
 
     def rows(self) -> Iterator[tuple[Utterance, str, str]]:
         """Each utterance with its reference and hypothesis."""
@@ -38,13 +42,7 @@ def evaluate(
             references.append(normalizer(utterance.text))
             hypotheses.append(normalizer(result.text))
             scored.append(utterance)
-    return evaluation_of(references, hypotheses, problems, scored)
-
-
-def evaluation_of(
-    references: list[str], hypotheses: list[str], problems: list[str], utterances: Sequence[Utterance] = ()
-) -> Evaluation:
-    return Evaluation(score(references, hypotheses), references, hypotheses, problems, utterances)
+    return Evaluation(references, hypotheses, problems, scored)
 
 
 def describe_score(result: Score, unscored: int) -> str:

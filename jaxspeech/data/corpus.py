@@ -3,8 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxspeech.data.utterance import Utterance
+from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
 
@@ -19,16 +21,35 @@ def fingerprint(utterances: Sequence[Utterance]) -> str:
     return digest.hexdigest()
 
 
+class Foreign(NamedTuple):
+    """The characters that a model cannot write, or the words that its lexicon lacks, and their rows."""
+
+    unit: str
+    counts: Counter[str]
+    share: float
+    rows: list[Utterance]
+
+    @property
+    def commonest(self) -> str:
+        return ", ".join(f"{quote(each)} ({count})" for each, count in self.counts.most_common(8))
+
+
+def foreign_text(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> Foreign:
+    texts = (tokenizer.normalizer(row.text) for row in utterances)
+    if isinstance(tokenizer, PhoneTokenizer):
+        unit, find, sizes = "words", tokenizer.missing_words, (len(text.split()) for text in texts)
+    else:
+        unit, find, sizes = "characters", tokenizer.unknown, (len(text) for text in texts)
+    found = [(row, unknown) for row in utterances if (unknown := find(row.text))]
+    counts = Counter(each for _, unknown in found for each in unknown)
+    return Foreign(unit, counts, counts.total() / sum(sizes) if found else 0.0, [row for row, _ in found])
+
+
 def describe_unknown(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> str | None:
-    """How much of the text lies outside the vocabulary, if any does."""
-    unknown = [tokenizer.unknown(utterance.text) for utterance in utterances]
-    counts = Counter(character for characters in unknown for character in characters)
-    if not counts:
+    """How many of the characters lie outside the vocabulary, if any do. A lexicon refuses none."""
+    if isinstance(tokenizer, PhoneTokenizer) or not (found := foreign_text(utterances, tokenizer)).rows:
         return None
-    first = next(utterance for utterance, characters in zip(utterances, unknown, strict=True) if characters)
-    share = counts.total() / sum(len(tokenizer.normalizer(utterance.text)) for utterance in utterances)
-    commonest = ", ".join(f"{quote(character)} ({count})" for character, count in counts.most_common(8))
     return (
-        f"{first.where}: text outside the vocabulary, in {sum(map(bool, unknown))} of {len(utterances)} rows "
-        f"and {share:.2%} of the characters: {commonest}"
+        f"{found.rows[0].where}: text outside the vocabulary, in {len(found.rows)} of {len(utterances)} rows "
+        f"and {found.share:.2%} of the characters: {found.commonest}"
     )

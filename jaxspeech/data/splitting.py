@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.text.quoting import quote
+from jaxspeech.text.quoting import quote_some
 
 # A run keeps the rule that it began with. Rule 1 held out a speaker only within twice the share.
 NEWEST_RULE = 2
@@ -37,9 +37,7 @@ class Split:
 
 
 def name_speakers(speakers: Sequence[str]) -> str:
-    more = len(speakers) - _MOST_NAMED
-    named = ", ".join(map(quote, speakers[:_MOST_NAMED])) + f" and {more} more" * (more > 0)
-    return f"speaker{'s' * (len(speakers) > 1)} {named}"
+    return f"speaker{'s' * (len(speakers) > 1)} {quote_some(speakers, _MOST_NAMED, counting=True)}"
 
 
 def hold_out(utterances: Sequence[Utterance], share: float, rule: int = NEWEST_RULE) -> Split:

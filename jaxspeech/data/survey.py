@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxspeech.data.audio import probe
 from jaxspeech.data.clip import Clip
+from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 
 _QUANTILES = {"shortest": 0, "median": 0.5, "p95": 0.95, "longest": 1}
@@ -33,18 +33,11 @@ def formats(utterances: Sequence[Utterance]) -> tuple[dict[int, int], dict[int, 
 
 
 def outside_vocabulary(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> dict[str, Any]:
-    """The characters that a model cannot write, or the words that its lexicon lacks."""
-    texts = (tokenizer.normalizer(row.text) for row in utterances)
-    if isinstance(tokenizer, PhoneTokenizer):
-        unit, find, total = "words", tokenizer.missing_words, sum(len(text.split()) for text in texts)
-    else:
-        unit, find, total = "characters", tokenizer.unknown, sum(map(len, texts))
-    rows = [(row, unknown) for row in utterances if (unknown := find(row.text))]
-    counts = Counter(each for _, unknown in rows for each in unknown)
+    found = foreign_text(utterances, tokenizer)
     return {
-        "unit": unit,
-        "share": counts.total() / max(total, 1),
-        "rows": len(rows),
-        "first": rows[0][0].where if rows else None,
-        "commonest": dict(counts.most_common(_COMMONEST)),
+        "unit": found.unit,
+        "share": found.share,
+        "rows": len(found.rows),
+        "first": found.rows[0].where if found.rows else None,
+        "commonest": dict(found.counts.most_common(_COMMONEST)),
     }

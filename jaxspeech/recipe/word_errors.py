@@ -9,7 +9,7 @@ import jax
 from jaxspeech.core.shown import Table
 from jaxspeech.data.clip import Clip
 from jaxspeech.data.corpus import fingerprint
-from jaxspeech.evaluation import Evaluation, describe_score, evaluate, evaluation_of
+from jaxspeech.evaluation import Evaluation, describe_score, evaluate
 from jaxspeech.recipe.dataset import Dataset
 from jaxspeech.recognizer import Recognizer
 from jaxspeech.searching import choose_search
@@ -46,7 +46,7 @@ class WordErrors:
         references, hypotheses, problems, sounds = (
             [each for share in shares for each in share[kind]] for kind in range(4)
         )
-        evaluation = evaluation_of(references, hypotheses, problems)
+        evaluation = Evaluation(references, hypotheses, problems)
         for problem in evaluation.problems:
             _log.warning("%s; not scored", problem)
         found, unscored = evaluation.score, len(evaluation.problems) + self._dataset.bad_valid_rows

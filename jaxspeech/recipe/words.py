@@ -1,13 +1,13 @@
 """A run's vocabulary, lexicon and word n-gram."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import user_path
+from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.recipe.config import LmConfig, TokenizerConfig
 from jaxspeech.recipe.start import Start
@@ -17,7 +17,6 @@ from jaxspeech.text.lexicon import read_lexicon
 from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
-from jaxspeech.text.quoting import quote
 from jaxspeech.text.scripts import split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
@@ -62,19 +61,13 @@ def phone_tokenizer(lexicon: str, config: TokenizerConfig, normalizer: Normalize
 
 
 def report_missing_words(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> None:
-    if not isinstance(tokenizer, PhoneTokenizer):
+    if not isinstance(tokenizer, PhoneTokenizer) or not (found := foreign_text(utterances, tokenizer)).rows:
         return
-    rows = [(row, words) for row in utterances if (words := tokenizer.missing_words(row.text))]
-    if not rows:
-        return
-    counts = Counter(word for _, words in rows for word in words)
-    share = counts.total() / sum(len(tokenizer.normalizer(row.text).split()) for row in utterances)
-    commonest = ", ".join(f"{quote(word)} ({count})" for word, count in counts.most_common(8))
     report = (
-        f"{rows[0][0].where}: the lexicon lacks {len(counts)} different words, in {len(rows)} of "
-        f"{len(utterances)} rows and {share:.2%} of the text: {commonest}"
+        f"{found.rows[0].where}: the lexicon lacks {len(found.counts)} different words, in {len(found.rows)} "
+        f"of {len(utterances)} rows and {found.share:.2%} of the text: {found.commonest}"
     )
-    if share > 0.5:
+    if found.share > 0.5:
         raise InputError(f"{report}; check data.lexicon, tokenizer.case and tokenizer.punctuation")
     _log.warning("%s; they are %s", report, "mapped to <unk>" if tokenizer.maps_unknown else "skipped")
 

@@ -5,11 +5,6 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 
 
-def visible(text: str) -> str:
-    """Invisible characters are spelled out, or two words that differ would look alike."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def columns(rows: Sequence[Sequence[str]], gap: str = "  ") -> Iterator[str]:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -14,9 +14,10 @@ from jaxspeech.core.files import exists, make_folder, write_atomic
 from jaxspeech.core.remote import is_remote, remote_errors
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.evaluation import Evaluation
-from jaxspeech.report.columns import columns, visible
+from jaxspeech.report.columns import columns
 from jaxspeech.report.scores import summary_lines
 from jaxspeech.text.edits import Pair, aligned_words, count_edits
+from jaxspeech.text.quoting import visible
 
 _TITLE = "Aligned errors"
 _OUR_START = re.compile(rf'{_TITLE}\n|\{{"substitutions": \d+, "deletions": |\Z'.encode())

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxspeech.evaluation import Evaluation, describe_score
-from jaxspeech.report.columns import columns, visible
+from jaxspeech.report.columns import columns
 from jaxspeech.text.bootstrap import bootstrap_interval
 from jaxspeech.text.edits import commonest, count_edits, wrong_pairs
+from jaxspeech.text.quoting import visible
 from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
 from jaxspeech.text.vocabulary import Tokenizer
 

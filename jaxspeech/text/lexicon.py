@@ -44,12 +44,17 @@ def read_lexicon(path: Path) -> dict[Entry, int]:
     return entries
 
 
+def is_mark(word: str) -> bool:
+    """Such as `<unk>` or `[noise]`."""
+    return word.startswith(("[", "<", "{", "!"))
+
+
 def written_form(word: str, normalizer: Normalizer) -> str:
     """As transcripts have it. A `[noise]`, or a word that the rules would erase or split, stays whole."""
     if word.lower() == UNKNOWN:
         return UNKNOWN
     normalized = normalizer(word)
-    whole = len(normalized.split()) == 1 and word[0] not in "[<{!"
+    whole = len(normalized.split()) == 1 and not is_mark(word)
     return normalized if whole else replace(normalizer, punctuation="keep")(word)
 
 
@@ -61,7 +66,7 @@ def _warn_of_title(entries: dict[Entry, int], path: Path) -> None:
     """With no header under it, a title shows only by units that are longer than any other line's."""
     first, *others = entries
     longest = max((len(unit) for entry in others for unit in entry.units), default=0)
-    if others and first.word[0] not in "[<{!" and max(map(len, first.units)) > max(longest, 3):
+    if others and not is_mark(first.word) and max(map(len, first.units)) > max(longest, 3):
         _log.warning(
             '%s:%d: is read as the word %s and its units; if it is a title, put "# " before it',
             path,

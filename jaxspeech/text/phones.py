@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from jaxspeech.core.files import make_folder, write_atomic
 from jaxspeech.core.spellings import slot_labels
-from jaxspeech.text.lexicon import Entry, format_lexicon, written_form
+from jaxspeech.text.lexicon import Entry, format_lexicon, is_mark, written_form
 from jaxspeech.text.ngram import UNKNOWN
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN, Tokenizer
@@ -56,8 +56,8 @@ class PhoneTokenizer(Tokenizer):
         ]
 
     def written_characters(self) -> set[str]:
-        """Those of the lexicon's words, less marks such as `<unk>` and `[noise]`."""
-        return set("".join(word for word in self.spellings if not word.startswith(tuple("[<{!"))))
+        """Those of the lexicon's words, less its marks."""
+        return set("".join(word for word in self.spellings if not is_mark(word)))
 
     def save(self, folder: Path) -> None:
         make_folder(folder)

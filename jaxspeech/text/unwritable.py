@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from jaxspeech.text.normalizer import only_case
-from jaxspeech.text.quoting import quote
+from jaxspeech.text.quoting import quote_some
 from jaxspeech.text.vocabulary import Tokenizer
 
 _MOST_NAMED = 5
@@ -33,7 +33,7 @@ def describe_unwritable(
 def _describe(references: Sequence[str], characters: list[str], what: str, cure: str) -> str:
     wanted = set(characters)
     rows = sum(not wanted.isdisjoint(reference) for reference in references)
-    named = ", ".join(map(quote, characters[:_MOST_NAMED])) + ", ..." * (len(characters) > _MOST_NAMED)
+    named = quote_some(characters, _MOST_NAMED)
     return (
         f"{rows} of {len(references)} references hold {what} that the model never writes ({named}), "
         f"and each such word counts as an error; consider {cure}"

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.files import make_folder, write_json
 from jaxspeech.text.normalizer import Normalizer
-from jaxspeech.text.quoting import quote
+from jaxspeech.text.quoting import quote_some
 
 VOCABULARY_FILE = "vocabulary.json"
 FORMAT_VERSION = 1
 # wav2vec2's name for the blank, so that output rows can be matched by token string.
 BLANK_TOKEN = "<pad>"
-_MOST_CHARACTERS_NAMED = 10
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ class Tokenizer(ABC):
         """Ids of the normalised text; never the blank, never an unknown token."""
         text = self.normalizer(text)
         if outside := list(dict.fromkeys(self._unknown(text))):
-            named = ", ".join(map(quote, outside[:_MOST_CHARACTERS_NAMED]))
-            more = ", ..." if len(outside) > _MOST_CHARACTERS_NAMED else ""
-            raise InputError(f"characters outside the vocabulary: {named}{more}")
+            raise InputError(f"characters outside the vocabulary: {quote_some(outside, _MOST_NAMED)}")
         return self._encode(text)
 
     def unknown(self, text: str) -> list[str]:

@@ -175,7 +175,7 @@ def test_a_bad_place_for_errors_is_refused_before_any_work(evaluate, tmp_path, n
 
 def reported(clip):
     """The report's entry, by way of what a run stores."""
-    (row,) = word_errors._worst(evaluation.evaluation_of(["a"], ["b"], []), [word_errors._sound(clip)])
+    (row,) = word_errors._worst(evaluation.Evaluation(["a"], ["b"], []), [word_errors._sound(clip)])
     return utterance(json.loads(json.dumps(row)))
 
 

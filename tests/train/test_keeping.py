@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxspeech.evaluation import evaluation_of
+from jaxspeech.evaluation import Evaluation
 from jaxspeech.recipe import word_errors
 from jaxspeech.train.scores import Grade, Scores
 from jaxspeech.zoo import open_model
@@ -21,8 +21,8 @@ def script(monkeypatch):
 
         def scripted(*arguments):
             if (wrong := next(remaining)) is None:
-                return evaluation_of([], [], ["not finite"] * 7)
-            return evaluation_of(["a"] * 7, ["b"] * wrong + ["a"] * (7 - wrong), [])
+                return Evaluation([], [], ["not finite"] * 7)
+            return Evaluation(["a"] * 7, ["b"] * wrong + ["a"] * (7 - wrong), [])
 
         monkeypatch.setattr(word_errors, "evaluate", scripted)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.text.quoting import quote
+from jaxspeech.text.quoting import quote, quote_some
 
 _log = logging.getLogger(__name__)
 
@@ -66,5 +66,4 @@ def choose_split(corpus: Path, names: Collection[str], use: Use | None) -> str:
 
 
 def listed(names: Collection[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(map(quote, sorted(names)[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
+    return quote_some(sorted(names), _MOST_LISTED, counting=True)
