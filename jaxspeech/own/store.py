@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,8 @@ from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.nn.lora import adapted, merged
 from jaxspeech.weights.adapter import ADAPTER_FILE, Adapter, read_adapter
-from jaxspeech.weights.hub import lasting_name, resolve_model
+from jaxspeech.weights.base import on_base, refuse_base
+from jaxspeech.weights.hub import resolve_model
 from jaxspeech.weights.tensors import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
@@ -49,16 +49,9 @@ def read_weights(
 ) -> tuple[dict[str, Any], Adapter | None]:
     """`names` are those of the plain model's parameters."""
     if (path := resolve_model(name)).is_dir():
-        if base is not None:
-            raise InputError(f"{name}: is a whole model, not an adapter, so it takes no base")
+        refuse_base(name, base)
         return _read_whole(path), None
-    stored = read_adapter(path)
-    base = base or stored.adapter.base
-    try:
-        weights = _read_whole(resolve_model(base))
-    except InputError as error:
-        raise type(error)(f"{path}: needs its base: {error}; if that has moved, give base=") from error
-    return stored.on(base, weights, names), replace(stored.adapter, base=lasting_name(base))
+    return on_base(read_adapter(path), base, lambda whole: _read_whole(resolve_model(whole)), names)
 
 
 def save_weights(folder: Path, model: nnx.Module, parameters: Parameters, adapter: Adapter | None) -> None:

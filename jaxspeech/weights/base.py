@@ -1,0 +1,40 @@
+"""Finds the base that an adapter belongs on. `instead` is the user's choice over the one that it names."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.weights.adapter import Adapter, StoredAdapter, fingerprint
+from jaxspeech.weights.hub import lasting_name
+
+
+def on_base(
+    stored: StoredAdapter, instead: str | None, read: Callable[[str], Mapping[str, Any]], names: Iterable[str]
+) -> tuple[dict[str, Any], Adapter]:
+    """All the parameters of these names, and the adapter with its base as found. Any other is refused."""
+    adapter = stored.adapter
+    with needing_base(stored.path):
+        weights = read(base := instead or adapter.base)
+    used = {name: weights[name] for name in set(names) - adapter.held if name in weights}
+    if fingerprint(used) != adapter.fingerprint:
+        differs = "has changed since" if base == adapter.base else f"had other weights than {base}"
+        raise InputError(f"{stored.path}: was trained on {adapter.base}, which {differs}")
+    return used | stored.parameters, replace(adapter, base=lasting_name(base))
+
+
+@contextmanager
+def needing_base(adapter: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(
+            f"{adapter}: needs its base: {error}; if that has moved, give --base, or set base="
+        ) from error
+
+
+def refuse_base(whole: str, instead: str | None) -> None:
+    if instead is not None:
+        raise InputError(f"{whole}: is a whole model, not an adapter, so it takes no base")
