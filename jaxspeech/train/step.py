@@ -16,6 +16,7 @@ from jaxspeech.core.term import weighted_loss
 from jaxspeech.core.trainable import Losses, Trainable
 from jaxspeech.core.types import Count
 from jaxspeech.nn.lora import with_dropout
+from jaxspeech.ops.update import updated_if
 from jaxspeech.train.optimizer import Schedule
 from jaxspeech.train.state import TrainState
 
@@ -111,18 +112,18 @@ class TrainStep:
         return Keys.derive(self.seed, state.step, batch.numbers)
 
     def _advance(self, state: TrainState, gradients: Parameters, finite: Array, applied: Array) -> TrainState:
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.trained)
+        def update(old: tuple[Parameters, Any]) -> tuple[Parameters, Any]:
+            updates, optimizer = self.optimizer.update(gradients, old[1], old[0])
+            return optax.apply_updates(old[0], updates), optimizer
 
-        def if_applied(new: Any, old: Any) -> Any:
-            return jax.tree.map(lambda after, before: jnp.where(applied, after, before), new, old)
-
+        trained, optimizer = updated_if(applied, update, (state.trained, state.optimizer))
         scaled = self.structure.precision.needs_loss_scale
         return TrainState(
             step=state.step + 1,
             updates=state.updates + applied,
             skipped_in_a_row=jnp.where(applied, 0, state.skipped_in_a_row + 1),
-            trained=if_applied(optax.apply_updates(state.trained, updates), state.trained),
-            optimizer=if_applied(optimizer, state.optimizer),
+            trained=trained,
+            optimizer=optimizer,
             loss_scale=state.loss_scale.adjusted(finite) if scaled else state.loss_scale,
         )
 

@@ -14,6 +14,7 @@ from jaxspeech.ops.attention import attend, by_key_position
 from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution, strided_convolution
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear, product
+from jaxspeech.ops.update import updated_if
 from jaxspeech.ops.windows import map_spans, windows
 
 
@@ -170,3 +171,8 @@ def test_attention_to_nothing_is_zero_with_zero_gradients():
         (1, 2, 4, 4),
         (1, 2, 4, 3),
     )
+
+
+def test_an_update_that_is_left_out_leaves_no_trace(each_backends_form):
+    run = jax.jit(lambda wanted, step: updated_if(wanted, lambda old: {"a": old["a"] + step}, {"a": 1.0}))
+    assert (run(True, 2.0), run(False, np.nan)) == ({"a": 3.0}, {"a": 1.0})
