@@ -4,6 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxspeech.core.compilations import cached_compilations
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 # Small models spend their time in LLVM. XLA's own passes, which decide the arithmetic, still run.
@@ -33,9 +35,13 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """Empty at first, and shared by all workers and their subprocesses, so each program is compiled once."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAXSPEECH_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
+        patch.setenv("JAXSPEECH_CACHE", str(shared / "cache"))
+        with cached_compilations():
+            yield
 
 
 @pytest.fixture

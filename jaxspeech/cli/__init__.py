@@ -4,11 +4,13 @@ Each command imports the library only when it runs, so that `--help` is quick.
 """
 
 import argparse
+import gc
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -47,6 +49,7 @@ _COMMANDS = {
     "report": report,
     "models": models,
 }
+_COMPILING = ("train", "transcribe", "align", "evaluate", "audit", "export", "landscape")
 _log = logging.getLogger("jaxspeech")
 
 
@@ -85,7 +88,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _log.handlers, _log.propagate = [_ToStandardError()], False
     _log.setLevel(logging.INFO)
     try:
-        return int(_COMMANDS[options.command].run(options))
+        with _compilation_cache(options):
+            return int(_COMMANDS[options.command].run(options))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
     except (InputError, OSError) as error:
@@ -96,4 +100,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         _log.handlers, _log.propagate = [], True
+        if arguments is None:
+            gc.freeze()  # or Python spends half a second on its way out, collecting what JAX imported
     return 1
+
+
+def _compilation_cache(options: argparse.Namespace) -> AbstractContextManager[None]:
+    """Hosts may wait for one another while they compile, so none of several may skip it alone."""
+    several = options.command == "train" and (options.distributed or options.coordinator)
+    if several or options.command not in _COMPILING:
+        return nullcontext()
+    from jaxspeech.core.compilations import cached_compilations
+
+    return cached_compilations()

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from jaxspeech.core.cache import cache_folder
 from jaxspeech.data.audio import AudioInfo, probe
 
 # Change the name whenever `probe` would answer differently.
@@ -14,13 +15,6 @@ _DATABASE = "durations-v1.sqlite"
 _ROWS_PER_WRITE = 5000
 # A file this new could change again within one tick of the file system's clock.
 _SETTLED_SECONDS = 2
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("JAXSPEECH_CACHE"):
-        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(home, "jaxspeech").absolute()
 
 
 class DurationCache:

@@ -5,11 +5,9 @@ import io
 import json
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 import soundfile
-from jax.experimental.compilation_cache import compilation_cache
 
 from jaxspeech.cli import main
 from jaxspeech.core.files import as_path, folder_names, read_bytes
@@ -47,19 +45,6 @@ def train(root, steps):
 
 def average(root):
     return run("average", f"{root}/run", "--steps", 4, 6)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def compiled_once(tmp_path_factory):
-    """Every run here takes the same step."""
-    least = jax.config.jax_persistent_cache_min_compile_time_secs
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
-    compilation_cache.reset_cache()
-    yield
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
-    compilation_cache.set_cache_dir(None)
-    compilation_cache.reset_cache()
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from jaxspeech.core.cache import cache_folder
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.remote import is_remote, remote_errors
 from jaxspeech.data.audio import AudioError
-from jaxspeech.data.cache import DurationCache, cache_folder
+from jaxspeech.data.cache import DurationCache
 from jaxspeech.data.columns import Columns, find_columns, named
 from jaxspeech.data.layouts.listing import Listing, working_folder
 from jaxspeech.data.rows import to_utterance
