@@ -24,9 +24,10 @@ from jaxspeech.nn import lora
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 from jaxspeech.weights.adapter import ADAPTER_FILE, Adapter, StoredAdapter, read_adapter
+from jaxspeech.weights.base import needing_base, on_base, refuse_base
 from jaxspeech.weights.hub import lasting_name, resolve_model
 from jaxspeech.weights.names import PRETRAINED
-from jaxspeech.weights.tensors import read_tensors, write_tensors
+from jaxspeech.weights.tensors import make_resident, read_tensors, write_tensors
 
 # Folders are offered in this order, so a stray config.yaml beside a transformers model is never read.
 _NAMES = ("conformer", "wav2vec2", "hybrid", "paraformer", "tdnn_lstm")
@@ -110,10 +111,10 @@ def read_model(name: str, base: str | None = None) -> tuple[Family, Imported]:
         return _read_adapted(read_adapter(path), base)
     if peft.holds_adapter(path):
         base = base or peft.base_name(path)
-        family, imported = _read_base(path, base)
+        with needing_base(path):
+            family, imported = _read_base(base)
         return family, peft.import_adapter(path, family, imported, lasting_name(base))
-    if base is not None:
-        raise InputError(f"{name}: is a whole model, not an adapter, so it takes no base")
+    refuse_base(name, base)
     return _read_whole(name, path)
 
 
@@ -121,15 +122,10 @@ def _resolve(name: str) -> Path:
     return resolve_model(name if Path(name).is_dir() else PRETRAINED.get(name, name))
 
 
-def _read_base(adapter: Path, name: str) -> tuple[Family, Imported]:
-    try:
-        if not (path := _resolve(name)).is_dir() or peft.holds_adapter(path):
-            raise InputError(f"{name} is an adapter too, which jaxspeech merge makes a model")
-        return _read_whole(name, path)
-    except InputError as error:
-        raise type(error)(
-            f"{adapter}: needs its base: {error}; if that has moved, give --base, or base= in a config"
-        ) from error
+def _read_base(name: str) -> tuple[Family, Imported]:
+    if not (path := _resolve(name)).is_dir() or peft.holds_adapter(path):
+        raise InputError(f"{name} is an adapter too, which jaxspeech merge makes a model")
+    return _read_whole(name, path)
 
 
 def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Imported]:
@@ -142,12 +138,9 @@ def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Impo
             raise InputError(str(error).replace(scratch, str(stored.path))) from error
     if own.tokenizer is None:
         raise InputError(f"{stored.path}: damaged: it has no vocabulary")
-    base = base or stored.adapter.base
     names = Bundle(family, own.config, own.tokenizer, {}).structure().shapes
-    parameters = stored.on(base, _read_base(stored.path, base)[1].parameters, names)
-    return family, replace(
-        own, parameters=parameters, adapter=replace(stored.adapter, base=lasting_name(base))
-    )
+    parameters, adapter = on_base(stored, base, lambda name: _read_base(name)[1].parameters, names)
+    return family, replace(own, parameters=parameters, adapter=adapter)
 
 
 def _read_whole(name: str, folder: Path) -> tuple[Family, Imported]:
@@ -161,6 +154,7 @@ def _read_whole(name: str, folder: Path) -> tuple[Family, Imported]:
     for family in FAMILIES.values():
         if imported := family.import_folder(folder):
             check_claims(name, dump_settings(imported.config))
+            make_resident(imported.parameters)
             return family, imported
     if not (kind := description.get("model_type")) and (named := FunasrFolder(folder).model):
         raise InputError(f"{name}: holds FunASR's {named!r} class; docs/funasr.md lists those that load")

@@ -15,7 +15,7 @@ from jaxspeech.core.parameters import Structure, check_parameters
 from jaxspeech.core.settings import parse_settings
 from jaxspeech.nn.bert import Bert, BertConfig
 from jaxspeech.weights.hub import resolve_folder
-from jaxspeech.weights.tensors import read_transformers_tensors
+from jaxspeech.weights.tensors import make_resident, read_transformers_tensors
 
 _log = logging.getLogger(__name__)
 
@@ -113,4 +113,4 @@ def _read_parameters(folder: Path, layers: int) -> dict[str, np.ndarray]:
         for ours, theirs in names.items():
             parameters[f"blocks.{ours}.{weight}"] = each_layer(f"{theirs}.weight")
             parameters[f"blocks.{ours}.bias"] = each_layer(f"{theirs}.bias")
-    return parameters
+    return make_resident(parameters)

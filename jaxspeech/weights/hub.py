@@ -5,13 +5,13 @@ from pathlib import Path
 
 import huggingface_hub
 import jax
-from huggingface_hub import errors
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.adapter import ADAPTER_FILE
 from jaxspeech.weights.names import PRETRAINED
+from jaxspeech.weights.snapshots import note_snapshot, recent_snapshot
 from jaxspeech.weights.tensors import WEIGHT_FILES, holds_weights
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -68,7 +68,9 @@ def resolve_folder(name: str) -> Path:
         raise InputError(
             f"model {name!r} not found in the folder {str(path.parent)!r} (the Hub was not asked)"
         )
-    return _fetch(name)
+    if not (folder := recent_snapshot(name)):
+        note_snapshot(name, folder := _fetch(name))
+    return folder
 
 
 def _fetch(name: str) -> Path:
@@ -97,6 +99,8 @@ def _snapshot(name: str, patterns: list[str]) -> Path:
 
 
 def _explain(error: Exception) -> str:
+    from huggingface_hub import errors  # it brings in the HTTP client
+
     if isinstance(error, errors.GatedRepoError):
         return "is gated; accept its terms on the Hub, then log in with hf auth login"
     if isinstance(error, errors.RepositoryNotFoundError):

@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping
+import mmap
+import weakref
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+# In bytes. XLA copies an array that starts anywhere else.
+_ALIGNMENT = 64
 _LFS_POINTER = b"version https://git-lfs"
 _DTYPES: dict[str, Any] = {
     "F64": np.float64,
@@ -41,11 +45,39 @@ _DTYPES: dict[str, Any] = {
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """From a `.safetensors` file, or under any other suffix a PyTorch file. Dtypes stay as stored."""
+    tensors = _open_tensors(path)
+    return make_resident(tensors) if path.suffix == ".safetensors" else tensors
+
+
+def make_resident(tensors: dict[str, Any]) -> dict[str, Any]:
+    """In place, so that the weights are not held twice.
+
+    Afterwards they do not depend on any file, and XLA on a CPU takes them without another copy.
+    """
+    for name, tensor in tensors.items():
+        if not (tensor.flags.writeable and tensor.flags.c_contiguous) or tensor.ctypes.data % _ALIGNMENT:
+            tensors[name] = _aligned(tensor.shape, tensor.dtype)
+            tensors[name][...] = tensor
+    return tensors
+
+
+def stack_resident(layers: Sequence[np.ndarray]) -> np.ndarray:
+    """`np.stack`, with a result that `make_resident` need not copy."""
+    return np.stack(layers, out=_aligned((len(layers), *layers[0].shape), layers[0].dtype))
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def _open_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise InputError(f"{path}: is a Git LFS pointer, not the weights; run git lfs pull")
-        return _read_safetensors(path) if path.suffix == ".safetensors" else read_pytorch(path)
+        return _map_safetensors(path) if path.suffix == ".safetensors" else read_pytorch(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error
     except (safetensors.SafetensorError, ValueError) as error:
@@ -80,26 +112,40 @@ def holds_weights(folder: Path) -> bool:
 
 
 def read_transformers_tensors(folder: Path) -> dict[str, np.ndarray]:
-    """The weights in a folder that transformers saved, in one file or in shards."""
+    """The weights in a folder that transformers saved, in one file or in shards.
+
+    They may be views of a memory map, so that rearranging them is their only copy. What is kept must go
+    through `make_resident`, or overwriting the file would change it, and truncating it kill the process.
+    """
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).exists()), None)
     if path is None:
         raise InputError(f"{folder}: holds no weights (looked for {', '.join(WEIGHT_FILES)})")
-    return _read_shards(path) if path.suffix == ".json" else read_tensors(path)
+    return _read_shards(path) if path.suffix == ".json" else _open_tensors(path)
 
 
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    # The library checks that the tensors follow one another and fill the file. Reading through its
-    # memory map would hold the weights twice, so the bytes are read here.
+def _map_safetensors(path: Path) -> dict[str, np.ndarray]:
+    # The library checks that the tensors follow one another and fill the file, but gives only copies.
     tensors = {}
     with safetensors.safe_open(path, framework="numpy") as index, path.open("rb") as file:
-        file.seek(8 + int.from_bytes(file.read(8), "little"))
+        start = 8 + int.from_bytes(file.read(8), "little")
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for name in index.offset_keys():
             entry = index.get_slice(name)
             if (dtype := _DTYPES.get(entry.get_dtype())) is None:
                 raise InputError(f"{path}: tensor {name!r} has the unsupported type {entry.get_dtype()}")
             size = math.prod(entry.get_shape()) * np.dtype(dtype).itemsize
-            tensors[name] = np.fromfile(file, np.uint8, size).view(dtype).reshape(entry.get_shape())
+            tensors[name] = _mapped_bytes(mapped, start, size).view(dtype).reshape(entry.get_shape())
+            start += size
     return tensors
+
+
+def _mapped_bytes(mapped: mmap.mmap, start: int, size: int) -> np.ndarray:
+    """Their pages are read ahead, and stop counting as the process's memory when the last view goes."""
+    content, before = np.frombuffer(mapped, np.uint8, size, start), start % mmap.PAGESIZE
+    if size and hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_WILLNEED, start - before, before + size)
+        weakref.finalize(content, mapped.madvise, mmap.MADV_DONTNEED, start - before, before + size)
+    return content
 
 
 def _read_shards(index: Path) -> dict[str, np.ndarray]:
@@ -108,7 +154,7 @@ def _read_shards(index: Path) -> dict[str, np.ndarray]:
         raise InputError(f'{index}: "weight_map" must map each tensor to a file in the same folder')
     tensors: dict[str, np.ndarray] = {}
     for shard in sorted(set(shard_of.values())):
-        tensors |= read_tensors(index.parent / shard)
+        tensors |= _open_tensors(index.parent / shard)
     if missing := [name for name in shard_of if name not in tensors]:
         raise InputError(f"{index}: tensor {missing[0]!r} is not in {shard_of[missing[0]]}")
     return tensors

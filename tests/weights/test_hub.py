@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -107,3 +108,35 @@ def test_a_cached_pytorch_model_is_found_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.HfApi, "repo_info", Mock(side_effect=errors.OfflineModeIsEnabled()))
     assert resolve_folder("owner/model") == snapshot
+
+
+@pytest.fixture
+def cached(client, tmp_path, monkeypatch):
+    """A model that has just been fetched."""
+    repository = tmp_path / "hub/models--owner--model"
+    (snapshot := repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):
+        (snapshot / name).touch()
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(snapshot.name)
+    monkeypatch.setenv("JAXSPEECH_CACHE", str(tmp_path / "ours"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr(huggingface_hub, "model_info", Mock(return_value=Mock(sha=snapshot.name)))
+    client.return_value = str(snapshot)
+    assert resolve_folder("owner/model") == snapshot and client.call_count == 1
+    return snapshot
+
+
+def test_the_hub_is_not_asked_again_for_a_day(client, cached, monkeypatch):
+    assert resolve_folder("owner/model") == cached
+    assert client.call_count == huggingface_hub.model_info.call_count == 1
+    tomorrow = time.time() + 25 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert resolve_folder("owner/model") == cached and client.call_count == 2
+
+
+def test_a_model_that_lost_a_file_is_asked_for_until_the_hub_has_answered(client, cached):
+    (cached / "config.json").unlink()
+    huggingface_hub.model_info.side_effect = ConnectionError
+    for calls in (2, 3):
+        assert resolve_folder("owner/model") == cached and client.call_count == calls

@@ -1,12 +1,19 @@
 import json
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.weights.tensors import read_tensors, read_transformers_tensors, write_tensors
+from jaxspeech.weights.tensors import (
+    make_resident,
+    read_tensors,
+    read_transformers_tensors,
+    stack_resident,
+    write_tensors,
+)
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 TENSORS = {
@@ -83,3 +90,16 @@ def test_a_wrong_index_is_refused(tmp_path, weight_map, message):
 def test_a_folder_without_weights_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no weights"):
         read_transformers_tensors(tmp_path)
+
+
+def test_tensors_outlive_their_file_and_reach_the_cpu_without_a_copy(tmp_path):
+    large = np.arange(50_000, dtype=np.float32).reshape(100, -1)
+    write_tensors(path := tmp_path / "model.safetensors", {"a": large, "b": -large, "c": GRID})
+    read, mapped = read_tensors(path), read_transformers_tensors(tmp_path)
+    assert not mapped["a"].flags.owndata and not mapped["a"].flags.writeable
+    kept = make_resident({"stack": stack_resident([mapped.pop("a").T, mapped.pop("b").T]), **mapped})
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_array_equal(kept["stack"], np.stack([large.T, -large.T]), strict=True)
+    assert (kept["c"] == GRID).all() and (read["a"] == large).all()
+    for array in (kept["stack"], read["a"]):
+        assert jax.device_put(array, jax.devices("cpu")[0]).unsafe_buffer_pointer() == array.ctypes.data
