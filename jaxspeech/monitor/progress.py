@@ -11,12 +11,15 @@ from rich.console import Console
 
 _log = logging.getLogger(__name__)
 
+_RATES = {"audio_seconds_per_second": ", {:,.1f}x real time", "flop_utilization": ", {:.0%} of peak"}
+
 
 class Progress:
     def __init__(self, done: int, total: int, log_every: int, shown: bool = True) -> None:
         self._total, self._log_every = total, log_every
         self._seconds: deque[float] = deque(maxlen=200)
         self._losses: deque[float] = deque(maxlen=log_every)
+        self._recent: deque[dict[str, Any]] = deque(maxlen=min(log_every, 200))
         console = Console(stderr=True)
         columns = (
             progress.BarColumn(),
@@ -43,6 +46,17 @@ class Progress:
             self._losses.append(record["loss"])
         left = timedelta(seconds=round(statistics.fmean(self._seconds) * (self._total - step)))
         loss = f"loss {statistics.fmean(self._losses):.3f}" if self._losses else "skipped"
-        self._bar.update(self._task, completed=step, description=f"{loss}, {left} left")
+        self._recent.append(record)
+        described = f"{loss}, {left} left{self._speed()}"
+        self._bar.update(self._task, completed=step, description=described)
         if not self._live and (step % self._log_every == 0 or step == self._total):
-            _log.info("step %d/%d: %s, %s left", step, self._total, loss, left)
+            _log.info("step %d/%d: %s", step, self._total, described)
+
+    def _speed(self) -> str:
+        """Each step's rate weighs as much as the step was long."""
+        seconds = [record["step_seconds"] for record in self._recent]
+        return "".join(
+            form.format(statistics.fmean([record[key] for record in self._recent], seconds))
+            for key, form in _RATES.items()
+            if key in self._recent[-1]
+        )

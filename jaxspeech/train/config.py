@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from jaxspeech.core.settings import Names, NonNegative, NonNegativeFloat, Positive, PositiveFloat, Rate
 from jaxspeech.monitor.config import SummaryConfig
@@ -26,6 +26,17 @@ def _either(forms: str) -> WrapValidator:
 Interval = Annotated[
     Positive | Annotated[str, Field(pattern=r"^([1-9][0-9]* ?)?epochs?$")],
     _either("a number of steps, or of epochs as in 2epochs"),
+]
+
+
+def _in_order(steps: tuple[int, int]) -> tuple[int, int]:
+    if steps[0] > steps[1]:
+        raise ValueError("the first step is after the last")
+    return steps
+
+
+StepRange = Annotated[
+    tuple[Positive, Positive], AfterValidator(_in_order), _either("a first and a last step, as in [10,12]")
 ]
 
 
@@ -63,6 +74,8 @@ class LoopConfig:
     keep_every: Positive | None = None
     patience: Positive | None = None
     max_skipped: Positive = 50
+    peak_tflops: PositiveFloat | None = None
+    profile: StepRange | None = None
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ _FREE_KEYS = {
     "train.keep_every",
     "train.patience",
     "train.max_skipped",
+    "train.peak_tflops",
+    "train.profile",
 }
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
 _ELSEWHERE = "choose another output=FOLDER"

@@ -13,6 +13,7 @@ import jax
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.loading import LoadedBatch, Position
 from jaxspeech.monitor.metrics import MetricsLog
+from jaxspeech.monitor.profiler import Profiler
 from jaxspeech.monitor.progress import Progress
 from jaxspeech.monitor.writer import Callback
 from jaxspeech.train import hosts
@@ -22,6 +23,7 @@ from jaxspeech.train.records import step_record, stuck
 from jaxspeech.train.run import Run, Verdict
 from jaxspeech.train.saver import Saver
 from jaxspeech.train.signals import StopSignals
+from jaxspeech.train.speed import peak_flops, speed_facts
 from jaxspeech.train.validation import Validation
 from jaxspeech.train.watch import Watch
 
@@ -75,6 +77,7 @@ class _Loop:
                 self._metrics.amend(self._step, scored)
             self._watch.recorded({"step": self._step, **scored})
         if not (self._signalled() or self._over):
+            self._check_profile()
             run.fit_batches(self._signalled)
             self._take_steps()
         if self._signal:
@@ -87,17 +90,34 @@ class _Loop:
         run.conclude()
         return Outcome(self._validation.latest)
 
+    def _check_profile(self) -> None:
+        if (steps := self._settings.profile) and (steps[1] <= self._step or steps[0] > self._run.steps):
+            _log.warning(
+                "train.profile: no profile is taken, as the steps to come are %d to %d",
+                *(self._step + 1, self._run.steps),
+            )
+
     def _take_steps(self) -> None:
         run = self._run
         progress = Progress(self._step, run.steps, self._settings.log_every, shown=hosts.is_main())
-        with closing(run.batches(self._position, run.steps - self._step)) as stream, progress:
+        profiler = Profiler(
+            self._settings.profile if hosts.is_main() else None, run.folder.path / "tensorboard"
+        )
+        peak = peak_flops(run)  # before the loader's threads compete for the cores
+        with (
+            closing(run.batches(self._position, run.steps - self._step)) as stream,
+            progress,
+            closing(profiler),
+        ):
             while not (self._over or self._signal):
-                record, unreadable = self._take_step(stream)
+                profiler.before_step(self._step + 1)
+                with jax.profiler.StepTraceAnnotation("train", step_num=self._step + 1):
+                    record, unreadable = self._take_step(stream, peak)
                 progress.update(record)
                 self._after_step(record, unreadable)
         self._saver.wait()
 
-    def _take_step(self, stream: Iterator[LoadedBatch]) -> tuple[dict[str, Any], list[str]]:
+    def _take_step(self, stream: Iterator[LoadedBatch], peak: float) -> tuple[dict[str, Any], list[str]]:
         run, trainer, asked = self._run, self._run.trainer, time.perf_counter()
         with hosts.together():
             loaded = next(stream)
@@ -115,6 +135,7 @@ class _Loop:
         times = {"data_wait_seconds": waited, "step_seconds": seconds, "save_seconds": self._save_seconds}
         self._save_seconds = 0.0
         record = step_record(run, loaded, metrics, len(unreadable))
+        record |= speed_facts(record, trainer.last_flops, seconds, peak)
         began = time.perf_counter()
         record |= self._watch.after_step(record, loaded.batch, metrics["squared_norms"])
         times["summary_seconds"] = time.perf_counter() - began

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.parameters import Frozen, Parameters, Structure, modules_of
+from jaxspeech.monitor.flops import count_flops
 from jaxspeech.nn.layers import Linear
 from jaxspeech.train.config import Settings
 from jaxspeech.train.memory import trim_heap
@@ -62,7 +63,9 @@ class Trainer:
         self._accumulations: dict[object, int] = {}
         self._accumulate = 1 if config.train.accumulate == "auto" else config.train.accumulate
         self._compiled: dict[object, Any] = {}
+        self._flops: dict[object, int] = {}
         self.compile_seconds = 0.0
+        self.last_flops = 0
 
     @property
     def parameters(self) -> Parameters:
@@ -91,7 +94,7 @@ class Trainer:
         """Starts a step on a batch of which this host gives its `own_rows`, and returns its metrics."""
         batch = self.placement.put_batch(own, parts := self.accumulation(own))
         step = self.compiled(own, batch.numbers.size, parts)
-        self.scaled_gradients = {}
+        self.scaled_gradients, self.last_flops = {}, self._flops[step]
         self.state, metrics, self.scaled_gradients = step(self.state, self.frozen, batch)
         return dict(metrics)
 
@@ -100,7 +103,9 @@ class Trainer:
         if (shapes := _shapes(batch, 0)) not in self._compiled:
             jax.block_until_ready(self.state)
             began = time.perf_counter()
-            self._compiled[shapes] = self.jitted_step.lower(self.state, self.frozen, batch).compile()
+            traced = self.jitted_step.trace(self.state, self.frozen, batch)
+            self._compiled[shapes] = compiled = traced.lower().compile()
+            self._flops[compiled] = count_flops(traced)
             trim_heap()
             self.compile_seconds += time.perf_counter() - began
         return self._compiled[shapes]

@@ -25,7 +25,7 @@ from jaxspeech.train.run import Run, Verdict
 _log = logging.getLogger(__name__)
 
 _Job = Callable[[], Mapping[str, Shown]]
-_OF_SPEED = ("_seconds", "_gb", "compilations", "padding_share")
+_OF_SPEED = ("_seconds", "_gb", "compilations", "padding_share", "_per_second", "_flops", "_utilization")
 
 
 class Watch:
