@@ -12,7 +12,13 @@ from jaxspeech.nn.attention import RelativeSelfAttention
 from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, Linear
 from jaxspeech.ops.convolution import depthwise_convolution
 from jaxspeech.ops.dropout import dropout
-from jaxspeech.ops.windows import window_counts, windows
+from jaxspeech.ops.forms import is_plain, tuned_for_cpu
+from jaxspeech.ops.windows import map_spans, window_counts, windows
+
+_RECEPTIVE_FIELD = 7
+# Frames times channels to subsample at once. The patches are 170 bytes for each: on a CPU they should fit
+# the cache, and on an accelerator only the memory.
+_CPU_SPAN, _ACCELERATOR_SPAN = 2**17, 2**23
 
 
 class Subsampling(nnx.Module):
@@ -21,6 +27,7 @@ class Subsampling(nnx.Module):
     factor = 4
 
     def __init__(self, bins: int, channels: int, width: int) -> None:
+        self.channels = channels
         self.first = Linear(9, channels)
         self.second = Linear(9 * channels, channels)
         self.project = Linear(channels * (((bins - 1) // 2 - 1) // 2), width)
@@ -32,12 +39,17 @@ class Subsampling(nnx.Module):
         return window_counts(window_counts(lengths, 3, 2), 3, 2)
 
     def __call__(self, features: Padded) -> Padded:
-        image = features.filled()[..., None]
-        for convolution in (self.first, self.second):
-            image = jax.nn.relu(convolution(_patches(image)))
-        return Padded(
-            self.project(image.reshape(*image.shape[:2], -1)), self.output_lengths(features.lengths)
-        )
+        def convolve(span: Array) -> Array:
+            return self.second(_patches(jax.nn.relu(self.first(_patches(span[..., None])))))
+
+        values = features.filled()
+        budget = (_CPU_SPAN if tuned_for_cpu() else _ACCELERATOR_SPAN * jax.device_count()) // self.channels
+        if is_plain() or values.shape[0] * values.shape[1] <= 2 * budget:
+            image = convolve(values)
+        else:
+            image = map_spans(convolve, values, _RECEPTIVE_FIELD, self.factor, budget)
+        frames = self.project(jax.nn.relu(image).reshape(*image.shape[:2], -1))
+        return Padded(frames, self.output_lengths(features.lengths))
 
 
 def _patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, "batch frame band patch"]:

@@ -4,10 +4,12 @@ import pytest
 
 from jaxspeech import Padded
 from jaxspeech.core.parameters import Structure
+from jaxspeech.nn import conformer
 from jaxspeech.nn.attention import RelativeSelfAttention
 from jaxspeech.nn.conformer import Subsampling
 from jaxspeech.nn.frontend import Frontend
 from jaxspeech.ops.fbank import Fbank
+from jaxspeech.ops.forms import plain_forms
 from jaxspeech.ops.masking import SpecAugment
 
 
@@ -67,3 +69,26 @@ def test_measured_statistics_standardise_the_features(cmvn):
     np.testing.assert_allclose([real.mean(axis=0), real.std(axis=0) - 1], 0, atol=1e-3)
     assert (abs(features.mean()).max() < 1e-3) == (cmvn == "utterance")
     assert structure.trainable() == set()
+
+
+@pytest.mark.parametrize("time", [30, 33])
+def test_subsampling_in_spans_gives_the_same_outputs_and_gradients(time, monkeypatch):
+    monkeypatch.setattr(conformer, "_CPU_SPAN", 3 * 20)
+    monkeypatch.setattr(conformer, "_ACCELERATOR_SPAN", 20)
+    structure = Structure(module := Subsampling(9, 3, 4))
+    values = np.random.default_rng(1).standard_normal((2, time, 9), np.float32)
+    arguments = randomized(module)[1], values
+
+    @jax.jit
+    def both_passes(*arguments):
+        def run(weights, values):
+            return structure.bind(weights)(Padded(values, np.array([time, 19], np.int32))).filled()
+
+        outputs, backward = jax.vjp(run, *arguments)
+        return outputs, backward(outputs)
+
+    assert "scan" in str(jax.make_jaxpr(both_passes)(*arguments))
+    found = both_passes(*arguments)
+    with plain_forms():
+        expected = both_passes(*arguments)
+    jax.tree.map(lambda ours, plain: np.testing.assert_allclose(ours, plain, 1e-4, 1e-4), found, expected)
