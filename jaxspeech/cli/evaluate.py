@@ -2,6 +2,8 @@
 
 import json
 import logging
+import sys
+import time
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, get_args
@@ -83,7 +85,13 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", "
         raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
     search = choose_search(bundle, options.search, options.beam, hotwords, words)
-    found = evaluate(Recognizer(bundle, precision, search=search), manifest.utterances, tokenizer.scored_form)
+    recognizer, began = Recognizer(bundle, precision, search=search), time.perf_counter()
+    found = evaluate(recognizer, manifest.utterances, tokenizer.scored_form)
+    if sys.stderr.isatty() and found.utterances:
+        heard, taken = sum(row.seconds for row in found.utterances), time.perf_counter() - began
+        _log.info(
+            "%.1f s of audio in %.1f s, with any compiling: %.1fx real time", heard, taken, heard / taken
+        )
     for problem in found.problems:
         _log.error("%s", problem)
     if not found.score.utterances:

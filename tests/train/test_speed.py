@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import sys
 
 import pytest
 
+from jaxspeech.cli import main
 from jaxspeech.zoo import open_unmerged
 from tests.monitor.reading import events
 from tests.train.runs import column, metrics, run, weights
@@ -25,6 +27,14 @@ def test_rates_reach_the_log_the_board_and_the_progress_line(toy, tmp_path):
         assert line["audio_seconds_per_second"] == pytest.approx(rate, rel=0.01, abs=1e-3)
     tags = {f"speed/{key}" for key in ("audio_seconds_per_second", "flop_utilization", "model_flops")}
     assert tags <= set(events(tmp_path / "run").Tags()["scalars"])
+
+
+def test_evaluate_tells_its_speed_only_to_a_terminal(toy, tmp_path, capsys, monkeypatch):
+    run(*toy, "train.steps=2")
+    command = ["evaluate", str(tmp_path / "data/valid.jsonl"), "--model", str(tmp_path / "run")]
+    assert "real time" not in run(*command).err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(command) == 0 and "5.5 s of audio in " in capsys.readouterr().err
 
 
 def test_a_model_of_your_own_is_counted_and_its_devices_peak_is_measured(tmp_path):
