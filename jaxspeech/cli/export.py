@@ -9,6 +9,8 @@ from jaxspeech.core.files import replace_folder
 
 # A format, and its module in `jaxspeech.export`, which is imported only when it is asked for.
 _FORMATS = {
+    "transformers": "transformers",
+    "funasr": "funasr",
     "peft": "peft",
 }
 

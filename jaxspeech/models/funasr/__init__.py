@@ -1,1 +1,1 @@
-"""Reads FunASR's model folders, for the families that it has too."""
+"""Reads and writes FunASR's model folders, for the families that it has too."""

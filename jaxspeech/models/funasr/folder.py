@@ -2,11 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import jax
 import numpy as np
 
 from jaxspeech.core.claims import check_claims
@@ -17,17 +16,18 @@ from jaxspeech.core.settings import dump_settings, parse_settings
 from jaxspeech.core.yaml_text import load_yaml
 from jaxspeech.models.encoder_decoder import EncoderDecoderConfig
 from jaxspeech.models.family import Imported
-from jaxspeech.models.funasr.layers import Tensors, Tree
 from jaxspeech.models.funasr.section import Section
-from jaxspeech.models.funasr.tokens import read_dictionary, read_tokens
+from jaxspeech.models.funasr.tokens import read_dictionary, read_sentencepiece, read_tokens
 from jaxspeech.text.pieces import funasr_tokenizer
 from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.weights.mapping import Links, Tensors, read_parameters
 from jaxspeech.weights.tensors import read_tensors
 
 _log = logging.getLogger(__name__)
 
 _Config = TypeVar("_Config")
 _NESTINGS = ("state_dict.", "model_state_dict.", "model.")
+_EMBEDDING, _HEAD = "decoder.embed.0.weight", "decoder.output_layer.weight"
 
 
 class FunasrFolder:
@@ -61,22 +61,27 @@ class FunasrFolder:
         check_claims(f"{self._config_path}: in jaxspeech's terms", dump_settings(config))
         return config
 
-    def imported(self, config: EncoderDecoderConfig, convert: Callable[[Tensors], Tree]) -> Imported:
+    def imported(self, config: EncoderDecoderConfig, mapping: Links, tied: Sequence[str] = ()) -> Imported:
+        """`tied` names the tensors in whose place the model uses the decoder's embedding."""
         tokenizer, statistics = self._tokenizer(), self._statistics(config.fbank.bins * config.lfr.frames)
         if max(config.start_token or 0, config.end_token or 0) >= len(tokenizer):
             raise InputError(f"{self._config_path}: sos and eos must be among the {len(tokenizer)} tokens")
         path = self._file("model.pt", "init_param")
         stored = _state_dict(read_tensors(path))
         try:
-            tree = convert(Tensors(stored)) | {"frontend": statistics}
+            if _EMBEDDING not in stored:  # with `share_embedding`, the output layer is the embedding too
+                stored[_EMBEDDING] = stored[_HEAD].copy()
+            stored |= {name: stored[_EMBEDDING].copy() for name in tied}
+            parameters = read_parameters(mapping, stored)
         except KeyError as error:
             raise InputError(f"{path}: lacks {error.args[0]}, which the config asks for") from error
         except (ValueError, IndexError) as error:
             raise InputError(f"{path}: its shapes do not fit the config: {first_line(error)}") from error
         if unused := [name for name in stored if not name.endswith("num_batches_tracked")]:
             raise InputError(f"{path}: the config has no place for {unused[0]} ({len(unused)} such tensors)")
-        named = jax.tree_util.tree_leaves_with_path(tree)
-        parameters = {jax.tree_util.keystr(path, simple=True, separator="."): array for path, array in named}
+        if config.cmvn == "utterance":  # FunASR removes a row's mean last, and any shift with it
+            statistics["mean"] = np.zeros_like(statistics["mean"])
+        parameters |= {f"frontend.{name}": array for name, array in statistics.items()}
         return Imported(config, tokenizer, parameters)
 
     def _file(self, usual: str, *keys: str) -> Path:
@@ -92,7 +97,10 @@ class FunasrFolder:
         return self._path / name
 
     def _tokenizer(self) -> Tokenizer:
-        section = self.section("tokenizer", "CharTokenizer")
+        section = self.section("tokenizer", "CharTokenizer", "SentencepiecesTokenizer")
+        if section.kind == "SentencepiecesTokenizer":
+            self.section("model").require(blank_id=0)
+            return read_sentencepiece(self._file("bpe.model", "tokenizer_conf", "bpemodel"))
         usual = "tokens.json" if (self._path / "tokens.json").is_file() else "tokens.txt"
         path = self._file(usual, "tokenizer_conf", "token_list")
         words = self._file("seg_dict", "tokenizer_conf", "seg_dict_file")
@@ -105,7 +113,7 @@ class FunasrFolder:
         except InputError as error:
             raise InputError(f"{path}: {first_line(error)}") from error
 
-    def _statistics(self, width: int) -> Tree:
+    def _statistics(self, width: int) -> Tensors:
         if width > LARGEST_SIZE:
             raise InputError(f"{self._config_path}: n_mels times lfr_m is over the limit of {LARGEST_SIZE:,}")
         path = self._file("am.mvn", "frontend_conf", "cmvn_file")
@@ -132,7 +140,7 @@ def _state_dict(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return tensors
 
 
-def read_statistics(path: Path, width: int) -> Tree:
+def read_statistics(path: Path, width: int) -> Tensors:
     """From Kaldi's text form of a network."""
     text = read_text(path)
     shift, scale = (_vector(text, path, name, width) for name in ("AddShift", "Rescale"))

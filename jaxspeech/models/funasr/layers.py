@@ -1,119 +1,136 @@
 """FunASR's tensors as the parameters of our shared layers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxspeech.nn.encoders import EncoderConfig
+from jaxspeech.weights.mapping import (
+    DEPTHWISE,
+    POINTWISE,
+    Link,
+    Links,
+    Tensors,
+    changed,
+    linear,
+    norm,
+    stacked,
+    tensor,
+    transposed,
+)
 
-Tree = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Tensors:
-    """Those under a prefix. Reading removes a tensor, which frees it and shows what was never read."""
-
-    stored: dict[str, np.ndarray]
-    prefix: str = ""
-
-    def __truediv__(self, name: object) -> "Tensors":
-        return Tensors(self.stored, f"{self.prefix}{name}.")
-
-    def __contains__(self, name: str) -> bool:
-        return self.prefix + name in self.stored
-
-    def take(self, name: str = "weight") -> np.ndarray:
-        return np.asarray(self.stored.pop(self.prefix + name), np.float32)
-
-    def linear(self) -> Tree:
-        """A convolution too, as a kernel whose rows run over taps, then input channels."""
-        kernel = np.moveaxis(self.take(), (0, 1), (-1, -2))
-        bias = {"bias": self.take("bias")} if "bias" in self else {}
-        return {"kernel": kernel.reshape(-1, kernel.shape[-1]), **bias}
-
-    def norm(self) -> Tree:
-        return {"scale": self.take(), "bias": self.take("bias")}
-
-    def each(self, count: int) -> list["Tensors"]:
-        if count > len(self.stored):
-            raise ValueError(f"it has too few tensors for {count} layers")
-        return [self / index for index in range(count)]
+_SQUARE = (3, 3, -1)
 
 
-def stack(convert: Callable[[Tensors], Tree], blocks: Sequence[Tensors]) -> Tree:
-    return dict(jax.tree.map(lambda *layers: np.stack(layers), *map(convert, blocks)))
+def attention(module: str, *groups: str) -> Link:
+    """`groups` are the projections that FunASR keeps in one tensor, as in `"q", "k_v"`."""
+
+    def to_ours(tree: Any) -> Any:
+        joined = _joined(*(tree[group] for group in groups))
+        query, key_value = _parted(joined, [1])
+        return {"query": query, "key_value": key_value, "output": tree["out"]}
+
+    def to_theirs(tree: Any) -> Any:
+        ends = np.cumsum([len(group.split("_")) for group in groups[:-1]], dtype=int).tolist()
+        parts = _parted(_joined(tree["query"], tree["key_value"]), ends)
+        return dict(zip(groups, parts, strict=True)) | {"out": tree["output"]}
+
+    return changed({name: linear(f"{module}.linear_{name}") for name in (*groups, "out")}, to_ours, to_theirs)
 
 
-def attention(tensors: Tensors) -> Tree:
-    """From any of the three ways in which FunASR splits the projections."""
-    names = [name for name in ("q", "k", "v", "k_v", "q_k_v") if f"linear_{name}.weight" in tensors] or ["q"]
-    joined = jax.tree.map(
-        lambda *parts: np.concatenate(parts, axis=-1),
-        *((tensors / f"linear_{name}").linear() for name in names),
-    )
-    width = joined["kernel"].shape[1] // 3
+def feed_forward(module: str, last_bias: bool = True) -> Links:
+    return {"expand": linear(f"{module}.w_1"), "contract": linear(f"{module}.w_2", bias=last_bias)}
+
+
+def memory(block: str) -> Links:
+    return linear(f"{block}.self_attn.fsmn_block", DEPTHWISE, bias=False)
+
+
+def encoder(config: EncoderConfig) -> Links:
+    def block(name: str) -> Links:
+        if config.kind == "conformer":
+            return _conformer_block(name, config.convolution_norm == "frozen_batch")
+        return _block(name, sanm=config.kind == "sanm")
+
+    sanm = config.kind == "sanm"
     return {
-        "query": {name: array[..., :width] for name, array in joined.items()},
-        "key_value": {name: array[..., width:] for name, array in joined.items()},
-        "output": (tensors / "linear_out").linear(),
+        "first": block("encoder.encoders0.0") if sanm else None,
+        "subsampling": None if sanm else _subsampling("encoder.embed", config.width),
+        "blocks": stacked(lambda index: block(f"encoder.encoders.{index}"), config.layers - sanm),
+        "norm": norm("encoder.after_norm"),
     }
 
 
-def feed_forward(tensors: Tensors) -> Tree:
-    return {"expand": (tensors / "w_1").linear(), "contract": (tensors / "w_2").linear()}
-
-
-def encoder(tensors: Tensors, config: EncoderConfig) -> Tree:
-    norm = (tensors / "after_norm").norm()
-    if config.kind == "sanm":
-        blocks = stack(_encoder_block, (tensors / "encoders").each(config.layers - 1))
-        return {"first": _encoder_block(tensors / "encoders0.0"), "blocks": blocks, "norm": norm}
-    block = _conformer_block if config.kind == "conformer" else _encoder_block
-    blocks = stack(block, (tensors / "encoders").each(config.layers))
-    return {"subsampling": _subsampling(tensors / "embed", config.width), "blocks": blocks, "norm": norm}
-
-
-def decoder_ends(tensors: Tensors) -> Tree:
-    """With `share_embedding` the output layer is the embedding too."""
-    head = (tensors / "output_layer").linear()
-    table = (tensors / "embed.0").take().T if "embed.0.weight" in tensors else head["kernel"].copy()
-    return {"embedding": {"table": table}, "norm": (tensors / "after_norm").norm(), "head": head}
-
-
-def transformer_decoder(tensors: Tensors, layers: int) -> Tree:
-    def block(layer: Tensors) -> Tree:
-        source = {"source_norm": (layer / "norm2").norm(), "source_attention": attention(layer / "src_attn")}
-        return _encoder_block(layer, "norm3") | source
-
-    return decoder_ends(tensors) | {"blocks": stack(block, (tensors / "decoders").each(layers))}
-
-
-def _encoder_block(tensors: Tensors, second_norm: str = "norm2") -> Tree:
-    memory = tensors / "self_attn.fsmn_block"
+def decoder_ends() -> Links:
     return {
-        "attention_norm": (tensors / "norm1").norm(),
-        "attention": attention(tensors / "self_attn"),
-        "memory": memory.linear() if "weight" in memory else None,
-        "feed_forward_norm": (tensors / second_norm).norm(),
-        "feed_forward": feed_forward(tensors / "feed_forward"),
+        "embedding": {"table": transposed("decoder.embed.0.weight")},
+        "norm": norm("decoder.after_norm"),
+        "head": linear("decoder.output_layer"),
     }
 
 
-def _subsampling(tensors: Tensors, width: int) -> Tree:
-    project = (tensors / "out.0").linear()
+def transformer_decoder(layers: int) -> Links:
+    def block(index: int) -> Links:
+        name = f"decoder.decoders.{index}"
+        return _block(name, second_norm="norm3") | {
+            "source_norm": norm(f"{name}.norm2"),
+            "source_attention": attention(f"{name}.src_attn", "q", "k", "v"),
+        }
+
+    return decoder_ends() | {"blocks": stacked(block, layers)}
+
+
+def _joined(*layers: Tensors) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *layers)
+
+
+def _parted(layer: Tensors, thirds: list[int]) -> list[Tensors]:
+    ends = [third * (layer["kernel"].shape[1] // 3) for third in thirds]
+    parts = {name: np.split(array, ends, axis=-1) for name, array in layer.items()}
+    return [{name: each[index] for name, each in parts.items()} for index in range(len(ends) + 1)]
+
+
+def _block(name: str, sanm: bool = False, second_norm: str = "norm2") -> Links:
+    return {
+        "attention_norm": norm(f"{name}.norm1"),
+        "attention": attention(f"{name}.self_attn", *(["q_k_v"] if sanm else ["q", "k", "v"])),
+        "memory": memory(name) if sanm else None,
+        "feed_forward_norm": norm(f"{name}.{second_norm}"),
+        "feed_forward": feed_forward(f"{name}.feed_forward"),
+    }
+
+
+def _subsampling(module: str, width: int) -> Link:
+    """FunASR's has `width` channels, so ours get more that are always zero."""
+
+    def widened(tree: Any) -> Any:
+        channels = len(tree["first"]["bias"])
+
+        def grown(array: np.ndarray, *axes: int) -> np.ndarray:
+            return np.pad(array, [(0, (width - channels) * (axis in axes)) for axis in range(array.ndim)])
+
+        first, second, project = (tree[name]["kernel"] for name in ("first", "second", "project"))
+        kernels = {
+            "first": grown(first, 1),
+            "second": grown(second.reshape(-1, channels, channels), 1, 2).reshape(-1, width),
+            "project": grown(project.reshape(-1, channels, width), 1).reshape(-1, width),
+        }
+        biases = {name: np.pad(tree[name]["bias"], (0, width - len(tree[name]["bias"]))) for name in tree}
+        return {name: {"kernel": kernels[name], "bias": biases[name]} for name in tree}
+
+    project = linear(f"{module}.out.0")
     # FunASR flattens channels, then bands; we flatten bands, then channels.
-    project["kernel"] = project["kernel"].reshape(width, -1, width).swapaxes(0, 1).reshape(-1, width)
-    return {
-        "first": (tensors / "conv.0").linear(),
-        "second": (tensors / "conv.2").linear(),
-        "project": project,
-    }
+    project["kernel"] = changed(
+        project["kernel"],
+        lambda kernel: kernel.reshape(width, -1, width).swapaxes(0, 1).reshape(-1, width),
+        lambda kernel: kernel.reshape(-1, width, width).swapaxes(0, 1).reshape(-1, width),
+    )
+    first, second = (linear(f"{module}.conv.{index}", _SQUARE) for index in (0, 2))
+    return changed({"first": first, "second": second, "project": project}, lambda tree: tree, widened)
 
 
-def _conformer_block(tensors: Tensors) -> Tree:
+def _conformer_block(name: str, batch_norm: bool) -> Links:
     norms = {
         "first": "ff_macaron",
         "attention": "mha",
@@ -121,23 +138,35 @@ def _conformer_block(tensors: Tensors) -> Tree:
         "second": "ff",
         "final": "final",
     }
-    projections = {"query": "q", "key": "k", "value": "v", "output": "out", "position": "pos"}
-    attending, convolving = tensors / "self_attn", tensors / "conv_module"
-    batch_norm = convolving / "norm"
+    projections = {"query": "q", "key": "k", "value": "v", "output": "out"}
+    attending, convolving = f"{name}.self_attn", f"{name}.conv_module"
+
+    def by_head(bias: str) -> Link:
+        return changed(tensor(f"{attending}.{bias}"), lambda each: each[:, None], lambda each: each[:, 0])
+
     return {
-        **{f"{ours}_norm": (tensors / f"norm_{theirs}").norm() for ours, theirs in norms.items()},
-        "first_feed_forward": feed_forward(tensors / "feed_forward_macaron"),
-        "second_feed_forward": feed_forward(tensors / "feed_forward"),
+        **{f"{ours}_norm": norm(f"{name}.norm_{theirs}") for ours, theirs in norms.items()},
+        "first_feed_forward": feed_forward(f"{name}.feed_forward_macaron"),
+        "second_feed_forward": feed_forward(f"{name}.feed_forward"),
         "attention": {
-            **{ours: (attending / f"linear_{theirs}").linear() for ours, theirs in projections.items()},
-            "content_bias": attending.take("pos_bias_u")[:, None],
-            "position_bias": attending.take("pos_bias_v")[:, None],
+            **{ours: linear(f"{attending}.linear_{theirs}") for ours, theirs in projections.items()},
+            "position": linear(f"{attending}.linear_pos", bias=False),
+            "content_bias": by_head("pos_bias_u"),
+            "position_bias": by_head("pos_bias_v"),
         },
         "convolution": {
-            **(convolving / "depthwise_conv").linear(),
-            "expand": (convolving / "pointwise_conv1").linear(),
-            "norm": batch_norm.norm()
-            | {"mean": batch_norm.take("running_mean"), "variance": batch_norm.take("running_var")},
-            "output": (convolving / "pointwise_conv2").linear(),
+            **linear(f"{convolving}.depthwise_conv", DEPTHWISE),
+            "expand": linear(f"{convolving}.pointwise_conv1", POINTWISE),
+            "norm": (_batch_norm if batch_norm else norm)(f"{convolving}.norm"),
+            "output": linear(f"{convolving}.pointwise_conv2", POINTWISE),
         },
+    }
+
+
+def _batch_norm(module: str) -> Links:
+    """Its count of batches changes no output, but FunASR warns if that is missing."""
+    mean, count = tensor(f"{module}.running_mean"), {f"{module}.num_batches_tracked": np.zeros((), np.int64)}
+    return norm(module) | {
+        "mean": Link(mean.read, lambda array: mean.write(array) | count),
+        "variance": tensor(f"{module}.running_var"),
     }

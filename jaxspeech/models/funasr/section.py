@@ -1,8 +1,17 @@
 """One part of a FunASR config."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jaxspeech.core.errors import InputError
+
+# For each of our settings, FunASR's key and default.
+Renaming = Mapping[str, tuple[str, Any]]
+
+
+def renamed(keys: Renaming, config: object) -> dict[str, Any]:
+    """The arguments from which `Section.read` gives these settings."""
+    return {theirs: getattr(config, ours) for ours, (theirs, _) in keys.items()}
 
 
 class Section:
@@ -23,6 +32,9 @@ class Section:
         if isinstance(default, list):
             return [self._number(key, each) for each in (value if isinstance(value, list) else [value])]
         return value
+
+    def read(self, keys: Renaming) -> dict[str, Any]:
+        return {ours: self.take(*theirs) for ours, theirs in keys.items()}
 
     def choose(self, key: str, default: Any, *supported: Any) -> Any:
         """With none listed, only the default is supported."""

@@ -1,14 +1,21 @@
-"""FunASR's settings as ours. Each default here is that of FunASR 1.4."""
+"""FunASR's settings as ours, and back. Each default here is that of FunASR 1.4."""
 
 from typing import Any
 
+from jaxspeech.core.errors import InputError
+from jaxspeech.models.encoder_decoder import EncoderDecoderConfig
 from jaxspeech.models.funasr.folder import FunasrFolder
-from jaxspeech.models.funasr.section import Section
+from jaxspeech.models.funasr.section import Section, renamed
+from jaxspeech.nn.decoder import DecoderConfig
+from jaxspeech.nn.encoders import EncoderConfig
 
 Settings = dict[str, Any]
 
+# Not a class of FunASR's own: an exported folder brings it.
+LAYER_NORM_CONFORMER = "LayerNormConformerEncoder"
 _ENCODERS = {
     "ConformerEncoder": "conformer",
+    LAYER_NORM_CONFORMER: "conformer",
     "TransformerEncoder": "transformer",
     "SANMEncoder": "sanm",
     "SANMEncoderChunkOpt": "sanm",
@@ -21,36 +28,70 @@ CHUNK_KEYS = (
     "decoder_att_look_back_factor",
 )
 _HARMLESS = ("positional_dropout_rate", "pos_enc_class", "padding_idx", "positionwise_conv_kernel_size")
+_FBANK = {
+    "sample_rate": ("fs", 16000),
+    "bins": ("n_mels", 80),
+    "window_ms": ("frame_length", 25),
+    "hop_ms": ("frame_shift", 10),
+}
+_LFR = {"frames": ("lfr_m", 1), "stride": ("lfr_n", 1)}
+_MODEL = {
+    "ctc_weight": ("ctc_weight", 0.5),
+    "label_smoothing": ("lsm_weight", 0.0),
+    "length_normalized_loss": ("length_normalized_loss", False),
+    "start_token": ("sos", 1),
+    "end_token": ("eos", 2),
+}
+_BLOCKS = {
+    "layers": ("num_blocks", 6),
+    "heads": ("attention_heads", 4),
+    "hidden": ("linear_units", 2048),
+    "dropout": ("dropout_rate", 0.1),
+}
+_ENCODER = _BLOCKS | {"width": ("output_size", 256), "attention_dropout": ("attention_dropout_rate", 0.0)}
+_DECODER = _BLOCKS | {"attention_dropout": ("src_attention_dropout_rate", 0.0)}
 
 
 def shared(folder: FunasrFolder) -> Settings:
     """Those of `EncoderDecoderConfig`."""
-    folder.section("normalize", None)
     model, front = folder.section("model"), folder.section("frontend", "WavFrontend", "WavFrontendOnline")
     model.require(interctc_weight=0)
     front.require(snip_edges=True, upsacle_samples=True)
-    return {
-        "fbank": {
-            "sample_rate": front.take("fs", 16000),
-            "bins": front.take("n_mels", 80),
-            "window_ms": front.take("frame_length", 25),
-            "hop_ms": front.take("frame_shift", 10),
-            "window": front.choose("window", "hamming", "hamming", "povey"),
-        },
-        "lfr": {"frames": front.take("lfr_m", 1), "stride": front.take("lfr_n", 1)},
+    if (normalize := folder.section("normalize", None, "UtteranceMVN")).kind:
+        normalize.require(norm_means=True, norm_vars=False)
+        folder.section("frontend").require(lfr_m=1, lfr_n=1)
+    return model.read(_MODEL) | {
+        "fbank": front.read(_FBANK) | {"window": front.choose("window", "hamming", "hamming", "povey")},
+        "lfr": front.read(_LFR),
+        "cmvn": "utterance" if normalize.kind else "global",
         "spec_augment": _spec_augment(folder.section("specaug")),
         "encoder": _encoder(folder.section("encoder", *_ENCODERS)),
-        "ctc_weight": model.take("ctc_weight", 0.5),
-        "label_smoothing": model.take("lsm_weight", 0.0),
-        "length_normalized_loss": model.take("length_normalized_loss", False),
-        "start_token": model.take("sos", 1),
-        "end_token": model.take("eos", 2),
     }
 
 
+def shared_config(config: EncoderDecoderConfig, blank: int) -> Settings:
+    """The reverse of `shared`, less the augmentation."""
+    if config.cmvn == "utterance" and (config.lfr.frames, config.lfr.stride) != (1, 1):
+        raise InputError("FunASR cannot do model.cmvn=utterance at a low frame rate")
+    model = {key: blank if value is None else value for key, value in renamed(_MODEL, config).items()}
+    front = renamed(_FBANK, config.fbank) | renamed(_LFR, config.lfr)
+    return {
+        "model_conf": model | {"blank_id": blank},
+        "frontend": "WavFrontend",
+        "frontend_conf": front | {"window": config.fbank.window, "dither": 0.0},
+        "normalize": "UtteranceMVN" if config.cmvn == "utterance" else None,
+        "normalize_conf": {},
+        **_encoder_config(config.encoder),
+    }
+
+
+def decoder_config(config: DecoderConfig) -> Settings:
+    return renamed(_DECODER, config) | {"self_attention_dropout_rate": config.attention_dropout}
+
+
 def transformer_decoder(section: Section, *harmless: str) -> Settings:
-    section.require(input_layer="embed", use_output_layer=True)
-    settings = _blocks(section) | {"attention_dropout": section.take("src_attention_dropout_rate", 0.0)}
+    section.require(input_layer="embed", use_output_layer=True, normalize_before=True, concat_after=False)
+    settings = section.read(_DECODER)
     section.close(*_HARMLESS, "self_attention_dropout_rate", *harmless)
     return settings
 
@@ -61,22 +102,13 @@ def memory_shift(section: Section) -> Any:
     return section.take(key, None) if key in section else 0
 
 
-def _blocks(section: Section) -> Settings:
-    section.require(normalize_before=True, concat_after=False)
-    return {
-        "layers": section.take("num_blocks", 6),
-        "heads": section.take("attention_heads", 4),
-        "hidden": section.take("linear_units", 2048),
-        "dropout": section.take("dropout_rate", 0.1),
-    }
-
-
 def _encoder(section: Section) -> Settings:
-    kind, width = _ENCODERS[str(section.kind)], section.take("output_size", 256)
+    kind = _ENCODERS[str(section.kind)]
+    section.require(normalize_before=True, concat_after=False)
     section.require(positionwise_layer_type="linear", interctc_layer_idx=[], interctc_use_conditioning=False)
     section.choose("input_layer", "conv2d", *(("pe", "pe_online") if kind == "sanm" else ("conv2d",)))
-    settings = _blocks(section) | {"kind": kind, "width": width, "subsampling_channels": width}
-    settings["attention_dropout"] = section.take("attention_dropout_rate", 0.0)
+    settings = section.read(_ENCODER)
+    settings |= {"kind": kind, "subsampling_channels": settings["width"]}
     if kind == "sanm":
         section.require(selfattention_layer_type="sanm")
         settings |= {"taps": section.take("kernel_size", 11), "shift": memory_shift(section)}
@@ -89,10 +121,26 @@ def _encoder(section: Section) -> Settings:
         settings |= {
             "taps": section.take("cnn_module_kernel", 31),
             "positions": "legacy" if legacy else "relative",
-            "convolution_norm": "frozen_batch",
+            "convolution_norm": "layer" if section.kind == LAYER_NORM_CONFORMER else "frozen_batch",
         }
     section.close(*_HARMLESS, "stochastic_depth_rate", *CHUNK_KEYS)
     return settings
+
+
+def _encoder_config(config: EncoderConfig) -> Settings:
+    name, arguments = "TransformerEncoder", renamed(_ENCODER, config)
+    if config.kind == "sanm":
+        name = "SANMEncoder"
+        arguments |= {"input_layer": "pe", "kernel_size": config.taps, "sanm_shfit": config.shift}
+    elif config.subsampling_channels > config.width:
+        raise InputError(
+            "FunASR cannot hold more model.encoder.subsampling_channels than the encoder's width"
+        )
+    if config.kind == "conformer":
+        name = LAYER_NORM_CONFORMER if config.convolution_norm == "layer" else "ConformerEncoder"
+        positions = "legacy" if config.positions == "legacy" else "latest"
+        arguments |= {"macaron_style": True, "cnn_module_kernel": config.taps, "rel_pos_type": positions}
+    return {"encoder": name, "encoder_conf": arguments}
 
 
 def _spec_augment(section: Section) -> Settings:

@@ -3,10 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
-from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import parse_json, read_text
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.files import parse_json, read_bytes, read_text
 from jaxspeech.text.lexicon_rows import table_separator
+from jaxspeech.text.normalizer import Normalizer, only_case
 from jaxspeech.text.quoting import quote
+from jaxspeech.text.subwords import SentencePieceTokenizer
+from jaxspeech.text.vocabulary import BLANK_TOKEN
 
 
 def read_tokens(path: Path) -> tuple[str, ...]:
@@ -35,6 +38,17 @@ def read_dictionary(path: Path, tokens: tuple[str, ...]) -> str:
             f"{path}: most lines, such as {quote(foreign[0][:60])}, are not a word and the model's tokens"
         )
     return text
+
+
+def read_sentencepiece(path: Path) -> SentencePieceTokenizer:
+    """Only as we train them: others have control pieces and rules for text that ours would not follow."""
+    try:
+        tokenizer = SentencePieceTokenizer.from_model(read_bytes(path), Normalizer())
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"{path}: is no SentencePiece model: {first_line(error)}") from error
+    if tokenizer.tokens[:2] != (BLANK_TOKEN, "<unk>") or {"<s>", "</s>"} & {*tokenizer.tokens}:
+        raise InputError(f"{path}: only SentencePiece models that jaxspeech exported are supported")
+    return tokenizer.with_normalizer(Normalizer(case=only_case(tokenizer.tokens[2:])))
 
 
 def _from_lines(text: str, path: Path) -> list[str]:

@@ -6,6 +6,7 @@ from jaxspeech.models.family import Imported
 from jaxspeech.models.funasr import layers, settings
 from jaxspeech.models.funasr.folder import FunasrFolder
 from jaxspeech.models.hybrid.config import HybridConfig
+from jaxspeech.weights.mapping import linear
 
 
 def import_funasr(path: Path) -> Imported | None:
@@ -13,12 +14,9 @@ def import_funasr(path: Path) -> Imported | None:
         return None
     decoder = settings.transformer_decoder(folder.section("decoder", "TransformerDecoder"))
     config = folder.parse(HybridConfig, settings.shared(folder) | {"decoder": decoder})
-
-    def convert(tensors: layers.Tensors) -> layers.Tree:
-        return {
-            "encoder": layers.encoder(tensors / "encoder", config.encoder),
-            "ctc_head": (tensors / "ctc.ctc_lo").linear(),
-            "decoder": layers.transformer_decoder(tensors / "decoder", config.decoder.layers),
-        }
-
-    return folder.imported(config, convert)
+    mapping = {
+        "encoder": layers.encoder(config.encoder),
+        "ctc_head": linear("ctc.ctc_lo"),
+        "decoder": layers.transformer_decoder(config.decoder.layers),
+    }
+    return folder.imported(config, mapping)

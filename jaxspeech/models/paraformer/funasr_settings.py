@@ -1,23 +1,44 @@
-"""The settings of FunASR's Paraformer classes as ours."""
+"""The settings of FunASR's Paraformer classes as ours, and back."""
 
 from typing import Any
 
 import numpy as np
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.models.funasr import settings
 from jaxspeech.models.funasr.folder import FunasrFolder
-from jaxspeech.models.funasr.section import Section
+from jaxspeech.models.funasr.section import Section, renamed
 from jaxspeech.models.funasr.settings import Settings
+from jaxspeech.models.paraformer.config import ParaformerConfig, StreamingConfig, TimestampsConfig
+from jaxspeech.text.tokenizer import SentencePieceTokenizer, Tokenizer
 
+# The class that has each optional part. None has two.
+_WITH_PART = {
+    "streaming": "ParaformerStreaming",
+    "timestamps": "BiCifParaformer",
+    "hotwords": "ContextualParaformer",
+}
+MODELS = ("Paraformer", *_WITH_PART.values())
 _DECODERS = ("ParaformerSANMDecoder", "ContextualParaformerDecoder", "ParaformerSANDecoder")
+_MODEL = {"length_weight": ("predictor_weight", 0.0), "sampling_ratio": ("sampling_ratio", 0.2)}
+_PREDICTOR = {
+    "scale": ("smooth_factor", 1.0),
+    "threshold": ("noise_threshold", 0.0),
+    "dropout": ("dropout", 0.1),
+}
+_TIMESTAMPS = {
+    "upsampling": ("upsample_times", 5),
+    "reads_predictor": ("use_cif1_cnn", True),
+    "scale": ("smooth_factor2", 1.0),
+    "threshold": ("noise_threshold2", 0.0),
+}
 
 
 def paraformer_settings(folder: FunasrFolder) -> Settings:
     model, decoder = folder.section("model"), folder.section("decoder", *_DECODERS)
     predictor = folder.section("predictor", "CifPredictor", "CifPredictorV2", "CifPredictorV3")
     found = settings.shared(folder) | {
-        "length_weight": model.take("predictor_weight", 0.0),
-        "sampling_ratio": model.take("sampling_ratio", 0.2),
+        **model.read(_MODEL),
         "decoder": _decoder(decoder),
         "timestamps": _timestamps(predictor) if predictor.kind == "CifPredictorV3" else {},
         "predictor": _predictor(predictor) | {"predicts_end": model.choose("predictor_bias", 0, 0, 1) == 1},
@@ -48,27 +69,18 @@ def _decoder(section: Section) -> Settings:
 def _predictor(section: Section) -> Settings:
     first = section.kind == "CifPredictor"
     section.require(l_order=1, r_order=1, threshold=1.0)
-    found = {
+    found = section.read(_PREDICTOR) | {
         "kind": "v1" if first else "v2",
-        "scale": section.take("smooth_factor", 1.0),
-        "threshold": section.take("noise_threshold", 0.0),
         # With no tail FunASR rounds the sum, which a tail of one half does too.
         "tail": section.take("tail_threshold", 0.45 * first) or 0.5,
-        "dropout": section.take("dropout", 0.1),
     }
     section.close("idim", "tail_mask")
     return found
 
 
 def _timestamps(section: Section) -> Settings:
-    return {
-        "enabled": True,
-        "upsampling": section.take("upsample_times", 5),
-        "recurrent": section.choose("upsample_type", "cnn", "cnn", "cnn_blstm") == "cnn_blstm",
-        "reads_predictor": section.take("use_cif1_cnn", True),
-        "scale": section.take("smooth_factor2", 1.0),
-        "threshold": section.take("noise_threshold2", 0.0),
-    }
+    recurrent = section.choose("upsample_type", "cnn", "cnn", "cnn_blstm") == "cnn_blstm"
+    return section.read(_TIMESTAMPS) | {"enabled": True, "recurrent": recurrent}
 
 
 def _streaming(section: Section) -> Settings:
@@ -85,3 +97,76 @@ def _streaming(section: Section) -> Settings:
     names = ("frames", "ahead", "behind", "encoder_history", "decoder_history")
     sizes = (frames, window - frames - behind, behind, *histories)
     return {"enabled": True} | {name: each.tolist() for name, each in zip(names, sizes, strict=True)}
+
+
+def funasr_config(config: ParaformerConfig, tokenizer: Tokenizer) -> Settings:
+    """The reverse of `paraformer_settings`."""
+    parts = [name for name in _WITH_PART if getattr(config, name).enabled]
+    _refuse_what_it_lacks(config, tokenizer, parts)
+    found = {
+        "model": _WITH_PART[parts[0]] if parts else "Paraformer",
+        **settings.shared_config(config, tokenizer.blank),
+        **_predictor_config(config),
+        **_decoder_config(config),
+    }
+    found["model_conf"] |= renamed(_MODEL, config) | {"predictor_bias": int(config.predictor.predicts_end)}
+    if config.hotwords.enabled:
+        found["model_conf"]["inner_dim"] = config.encoder.width
+    if config.streaming.enabled:
+        found |= {"frontend": "WavFrontendOnline", "encoder": "SANMEncoderChunkOpt"}
+        found["encoder_conf"] |= _chunk_config(config.streaming) | {"input_layer": "pe_online"}
+    return found
+
+
+def _refuse_what_it_lacks(config: ParaformerConfig, tokenizer: Tokenizer, parts: list[str]) -> None:
+    if len(parts) > 1:
+        raise InputError(f"no class of FunASR has both model.{parts[0]} and model.{parts[1]}")
+    times, usual, hotwords = config.timestamps, TimestampsConfig(), config.hotwords
+    needs = {"model.predictor.tail above 0": config.predictor.tail > 0}
+    if parts:  # these classes join any tokens as if they were FunASR's own pieces
+        needs["tokenizer.kind=chinese"] = not isinstance(tokenizer, SentencePieceTokenizer)
+    if times.enabled:
+        needs["model.predictor.kind=v2"] = config.predictor.kind == "v2"
+        for key in ("level", "lead", "longest"):
+            needs[f"model.timestamps.{key}={getattr(usual, key)}"] = getattr(times, key) == getattr(
+                usual, key
+            )
+    if hotwords.enabled:
+        needs["model.start_token=1"] = config.start_token == 1
+        needs["model.hotwords.scale=1"] = hotwords.scale == 1
+        needs["model.hotwords.bonus=0"] = hotwords.bonus == 0
+    if unmet := [need for need, met in needs.items() if not met]:
+        name = _WITH_PART[parts[0]] if parts else "Paraformer"
+        raise InputError(f"FunASR's {name} needs {' and '.join(unmet)}")
+
+
+def _predictor_config(config: ParaformerConfig) -> Settings:
+    name = "CifPredictor" if config.predictor.kind == "v1" else "CifPredictorV2"
+    arguments = renamed(_PREDICTOR, config.predictor) | {"tail_threshold": config.predictor.tail}
+    arguments |= {"idim": config.encoder.width, "l_order": 1, "r_order": 1, "threshold": 1.0}
+    if (times := config.timestamps).enabled:
+        name = "CifPredictorV3"
+        arguments |= renamed(_TIMESTAMPS, times) | {
+            "upsample_type": "cnn_blstm" if times.recurrent else "cnn"
+        }
+    return {"predictor": name, "predictor_conf": arguments}
+
+
+def _decoder_config(config: ParaformerConfig) -> Settings:
+    decoder, arguments = config.decoder, settings.decoder_config(config.decoder)
+    if decoder.kind == "san":
+        return {"decoder": "ParaformerSANDecoder", "decoder_conf": arguments}
+    arguments |= {
+        "num_blocks": decoder.layers + decoder.layers_without_attention,
+        "att_layer_num": decoder.layers,
+        "kernel_size": decoder.taps,
+        "sanm_shfit": decoder.shift,
+    }
+    name = "ContextualParaformerDecoder" if config.hotwords.enabled else "ParaformerSANMDecoder"
+    return {"decoder": name, "decoder_conf": arguments}
+
+
+def _chunk_config(config: StreamingConfig) -> Settings:
+    frames, ahead, behind, *histories = np.broadcast_arrays(*config.lists)
+    sizes = (frames + ahead + behind, frames, behind, *histories)
+    return {key: each.tolist() for key, each in zip(settings.CHUNK_KEYS, sizes, strict=True)}

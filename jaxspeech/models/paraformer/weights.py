@@ -1,113 +1,136 @@
-"""The tensors of FunASR's Paraformer classes as our parameters."""
+"""The tensors of FunASR's Paraformer classes as our parameters, and back."""
 
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxspeech.models.family import Imported
 from jaxspeech.models.funasr import layers
 from jaxspeech.models.funasr.folder import FunasrFolder
-from jaxspeech.models.funasr.layers import Tensors, Tree
+from jaxspeech.models.funasr.writing import write_folder
 from jaxspeech.models.paraformer.config import ParaformerConfig
-from jaxspeech.models.paraformer.funasr_settings import paraformer_settings
-
-_MODELS = ("Paraformer", "ParaformerStreaming", "BiCifParaformer", "ContextualParaformer")
+from jaxspeech.models.paraformer.funasr_settings import MODELS, funasr_config, paraformer_settings
+from jaxspeech.models.paraformer.predictor import TAPS
+from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.weights.mapping import (
+    DEPTHWISE,
+    POINTWISE,
+    Links,
+    changed,
+    linear,
+    norm,
+    stacked,
+    tensor,
+    transposed,
+)
 
 
 def import_funasr(path: Path) -> Imported | None:
-    if (folder := FunasrFolder.holding(path, _MODELS)) is None:
+    if (folder := FunasrFolder.holding(path, MODELS)) is None:
         return None
     config = folder.parse(ParaformerConfig, paraformer_settings(folder))
-    shared_embedding = folder.section("model").take("use_decoder_embedding", False)
-    return folder.imported(config, partial(_convert, config, shared_embedding))
+    shared = config.hotwords.enabled and folder.section("model").take("use_decoder_embedding", False)
+    return folder.imported(config, _mapping(config), ["bias_embed.weight"] if shared else [])
 
 
-def _convert(config: ParaformerConfig, shared_embedding: bool, tensors: Tensors) -> Tree:
-    decoding, predicting = tensors / "decoder", tensors / "predictor"
-    decoder = (
-        _sanm_decoder(decoding, config)
-        if config.decoder.kind == "sanm"
-        else layers.transformer_decoder(decoding, config.decoder.layers)
-    )
-    predictor = {"convolution": (predicting / "cif_conv1d").linear()}
-    if config.predictor.kind == "v1":
-        predictor = {"bias": predictor["convolution"].pop("bias"), "memory": predictor["convolution"]}
-    hotwords = _hotwords(tensors) if config.hotwords.enabled else None
-    if hotwords and shared_embedding:
-        hotwords["embedding"] = {"table": decoder["embedding"]["table"].copy()}
+def export_funasr(
+    folder: Path, config: ParaformerConfig, tokenizer: Tokenizer, parameters: Mapping[str, Any]
+) -> None:
+    write_folder(folder, funasr_config(config, tokenizer), tokenizer, _mapping(config), parameters)
+
+
+def _mapping(config: ParaformerConfig) -> Links:
+    sanm = config.decoder.kind == "sanm"
     return {
-        "encoder": layers.encoder(tensors / "encoder", config.encoder),
-        "predictor": predictor | {"output": (predicting / "cif_output").linear()},
-        "decoder": decoder,
-        "ctc_head": (tensors / "ctc.ctc_lo").linear() if config.ctc_weight else None,
-        "timestamps": _timestamps(predicting, config.timestamps.recurrent)
-        if config.timestamps.enabled
-        else None,
-        "hotwords": hotwords,
+        "encoder": layers.encoder(config.encoder),
+        "predictor": _predictor(config.predictor.kind),
+        "decoder": _sanm_decoder(config) if sanm else layers.transformer_decoder(config.decoder.layers),
+        "ctc_head": linear("ctc.ctc_lo") if config.ctc_weight else None,
+        "timestamps": _timestamps(config.timestamps.recurrent) if config.timestamps.enabled else None,
+        "hotwords": _hotwords() if config.hotwords.enabled else None,
     }
 
 
-def _sanm_decoder(tensors: Tensors, config: ParaformerConfig) -> Tree:
-    blocks, later = (
-        (tensors / "decoders").each(config.decoder.layers),
-        config.decoder.layers_without_attention,
-    )
-    if config.hotwords.enabled:
-        blocks[-1] = tensors / "last_decoder"
-    return layers.decoder_ends(tensors) | {
-        "blocks": layers.stack(_block, blocks),
-        "later_blocks": layers.stack(_memory_block, (tensors / "decoders2").each(later)) if later else None,
-        "feed_forward": _feed_forward(tensors / "decoders3.0"),
+def _predictor(kind: str) -> Links:
+    convolution, output = "predictor.cif_conv1d", {"output": linear("predictor.cif_output")}
+    if kind == "v1":
+        memory = linear(convolution, DEPTHWISE, bias=False)
+        return output | {"memory": memory, "bias": tensor(f"{convolution}.bias")}
+    return output | {"convolution": linear(convolution, (TAPS, -1))}
+
+
+def _sanm_decoder(config: ParaformerConfig) -> Links:
+    count, later = config.decoder.layers, config.decoder.layers_without_attention
+
+    def block(index: int) -> Links:
+        biased = config.hotwords.enabled and index == count - 1
+        name = "decoder.last_decoder" if biased else f"decoder.decoders.{index}"
+        return _memory_block(name) | {
+            "source_norm": norm(f"{name}.norm3"),
+            "source_attention": layers.attention(f"{name}.src_attn", "q", "k_v"),
+        }
+
+    later_blocks = stacked(lambda index: _memory_block(f"decoder.decoders2.{index}"), later)
+    return layers.decoder_ends() | {
+        "blocks": stacked(block, count),
+        "later_blocks": later_blocks if later else None,
+        "feed_forward": _feed_forward("decoder.decoders3.0"),
     }
 
 
-def _feed_forward(block: Tensors) -> Tree:
-    norms = {"input_norm": (block / "norm1").norm(), "norm": (block / "feed_forward.norm").norm()}
-    return layers.feed_forward(block / "feed_forward") | norms
+def _feed_forward(block: str) -> Links:
+    norms = {"input_norm": norm(f"{block}.norm1"), "norm": norm(f"{block}.feed_forward.norm")}
+    return layers.feed_forward(f"{block}.feed_forward", last_bias=False) | norms
 
 
-def _memory_block(block: Tensors) -> Tree:
+def _memory_block(block: str) -> Links:
     return {
         "feed_forward": _feed_forward(block),
-        "memory_norm": (block / "norm2").norm(),
-        "memory": (block / "self_attn.fsmn_block").linear(),
+        "memory_norm": norm(f"{block}.norm2"),
+        "memory": layers.memory(block),
     }
 
 
-def _block(block: Tensors) -> Tree:
-    source = {
-        "source_norm": (block / "norm3").norm(),
-        "source_attention": layers.attention(block / "src_attn"),
-    }
-    return _memory_block(block) | source
-
-
-def _lstm(tensors: Tensors, suffix: str = "l0") -> Tree:
-    bias = tensors.take(f"bias_ih_{suffix}") + tensors.take(f"bias_hh_{suffix}")
+def _lstm(module: str, suffix: str = "l0") -> Links:
+    bias = changed(
+        {side: tensor(f"{module}.bias_{side}_{suffix}") for side in ("ih", "hh")},
+        lambda biases: biases["ih"] + biases["hh"],
+        lambda bias: {"ih": bias, "hh": np.zeros_like(bias)},
+    )
     return {
-        "input": {"kernel": tensors.take(f"weight_ih_{suffix}").T, "bias": bias},
-        "recurrent": {"kernel": tensors.take(f"weight_hh_{suffix}").T},
+        "input": {"kernel": transposed(f"{module}.weight_ih_{suffix}"), "bias": bias},
+        "recurrent": {"kernel": transposed(f"{module}.weight_hh_{suffix}")},
     }
 
 
-def _timestamps(tensors: Tensors, recurrent: bool) -> Tree:
-    kernel = (tensors / "upsample_cnn").take().swapaxes(1, 2)
+def _timestamps(recurrent: bool) -> Links:
+    kernel = changed(
+        tensor("predictor.upsample_cnn.weight"),
+        lambda weight: weight.swapaxes(1, 2).reshape(len(weight), -1),
+        lambda kernel: kernel.reshape(len(kernel), -1, len(kernel)).swapaxes(1, 2),
+    )
+    lstms = {"0": _lstm("predictor.blstm"), "1": _lstm("predictor.blstm", "l0_reverse")}
     return {
-        "upsample": {"kernel": kernel.reshape(len(kernel), -1)},
-        "bias": (tensors / "upsample_cnn").take("bias"),
-        "lstms": [_lstm(tensors / "blstm", suffix) for suffix in ("l0", "l0_reverse") if recurrent],
-        "output": (tensors / "cif_output2").linear(),
+        "upsample": {"kernel": kernel},
+        "bias": tensor("predictor.upsample_cnn.bias"),
+        "lstms": lstms if recurrent else None,
+        "output": linear("predictor.cif_output2"),
     }
 
 
-def _hotwords(tensors: Tensors) -> Tree:
-    mix = (tensors / "decoder.bias_output").linear()["kernel"]
+def _hotwords() -> Links:
+    # FunASR's replaces what the last block attended to; ours is added to that.
+    mix = changed(
+        linear("decoder.bias_output", POINTWISE)["kernel"],
+        lambda kernel: kernel - np.eye(*kernel.shape, dtype=np.float32),
+        lambda kernel: kernel + np.eye(*kernel.shape, dtype=np.float32),
+    )
     return {
-        "embedding": {"table": (tensors / "bias_embed").take().T},
-        "lstm": _lstm(tensors / "bias_encoder"),
-        "norm": (tensors / "decoder.bias_decoder.norm3").norm(),
-        "attention": layers.attention(tensors / "decoder.bias_decoder.src_attn"),
-        # FunASR's replaces what the last block attended to; ours is added to that.
-        "mix": {"kernel": mix - np.eye(*mix.shape, dtype=np.float32)},
+        "embedding": {"table": transposed("bias_embed.weight")},
+        "lstm": _lstm("bias_encoder"),
+        "norm": norm("decoder.bias_decoder.norm3"),
+        "attention": layers.attention("decoder.bias_decoder.src_attn", "q", "k_v"),
+        "mix": {"kernel": mix},
     }

@@ -1,6 +1,7 @@
-"""Reads a transformers folder."""
+"""Reads and writes a transformers folder."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,20 +9,31 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.core.files import read_json
+from jaxspeech.core.files import read_json, write_json
 from jaxspeech.core.settings import parse_settings
 from jaxspeech.models.family import Imported
 from jaxspeech.models.wav2vec2.config import Pretraining, Wav2Vec2Config
-from jaxspeech.text.transformers_vocabulary import tokenizer_from_transformers
-from jaxspeech.weights.tensors import read_transformers_tensors
+from jaxspeech.text.tokenizer import CharacterTokenizer, Tokenizer
+from jaxspeech.text.transformers_vocabulary import save_for_transformers, tokenizer_from_transformers
+from jaxspeech.weights.mapping import (
+    Links,
+    Tensors,
+    changed,
+    linear,
+    norm,
+    read_parameters,
+    stacked,
+    tensor,
+    write_parameters,
+)
+from jaxspeech.weights.tensors import read_transformers_tensors, write_tensors
 
 _log = logging.getLogger(__name__)
 
 _Settings = TypeVar("_Settings")
 
+_AUDIO_SETTINGS = {"sample_rate": "sampling_rate", "normalize_audio": "do_normalize"}
 _SETTINGS = {
-    "sample_rate": "sampling_rate",
-    "normalize_audio": "do_normalize",
     "feature_channels": "conv_dim",
     "feature_taps": "conv_kernel",
     "feature_strides": "conv_stride",
@@ -83,6 +95,7 @@ PEFT_NAMES = {
     **{f"blocks.{ours}": f"wav2vec2.encoder.layers.{{}}.{theirs}" for ours, theirs in _BLOCK_MODULES.items()},
 }
 _POSITION = "encoder.pos_conv_embed.conv"
+_HEAD, _MASK = {"head": linear("lm_head")}, {"mask_vector": tensor("masked_spec_embed")}
 _OLD_SPELLINGS = {
     "parametrizations.weight.original0": "weight_g",
     "parametrizations.weight.original1": "weight_v",
@@ -95,33 +108,68 @@ def import_transformers(folder: Path) -> Imported | None:
     if not path.is_file() or (settings := read_json(path)).get("model_type") != "wav2vec2":
         return None
     config = _config(folder, settings)
-    tensors = _Tensors(folder)
+    tensors = _tensors(folder)
+    mapping, has_head = _encoder(config), "lm_head.weight" in tensors
+    if "quantizer.codevectors" in tensors and not has_head:
+        config = replace(config, pretraining=_parsed(folder, Pretraining, _PRETRAINING_SETTINGS, settings))
+        mapping["pretraining"] = _pretraining(config.pretraining)
+    absent = () if "masked_spec_embed" in tensors else ("mask_vector",)
+    tokenizer = tokenizer_from_transformers(folder) if has_head else None
+    if has_head and tokenizer is None:
+        raise InputError(f"{folder}: has a CTC head but no vocab.json; copy in the processor's files")
     try:
-        parameters = _encoder(tensors, config)
-        if "quantizer.codevectors" in tensors.unused and "lm_head.weight" not in tensors.unused:
-            config = replace(
-                config, pretraining=_parsed(folder, Pretraining, _PRETRAINING_SETTINGS, settings)
-            )
-            parameters |= _pretraining(tensors, config)
+        parameters = read_parameters(
+            mapping | (_HEAD if has_head else {}) | ({} if absent else _MASK), tensors
+        )
+    except KeyError as error:
+        raise InputError(
+            f"{folder}: the weights lack {error.args[0]}, which config.json calls for"
+        ) from error
     except (ValueError, IndexError) as error:
         raise InputError(
             f"{folder}: the weights' shapes do not fit config.json: {first_line(error)}"
         ) from error
-    absent: list[str] = []
-    if "masked_spec_embed" in tensors.unused:
-        parameters["mask_vector"] = tensors.take("masked_spec_embed")
-    else:
-        absent.append("mask_vector")
-    tokenizer = tokenizer_from_transformers(folder) if "lm_head.weight" in tensors.unused else None
-    if tokenizer is None and "lm_head.weight" in tensors.unused:
-        raise InputError(f"{folder}: has a CTC head but no vocab.json; copy in the processor's files")
-    if tokenizer is not None:
-        parameters |= tensors.module("head", "lm_head")
-    if tensors.unused:
-        _log.warning(
-            "%s: tensors that a CTC model does not use: %s", folder, ", ".join(sorted(tensors.unused))
-        )
-    return Imported(config, tokenizer, parameters, tuple(absent))
+    if tensors:
+        _log.warning("%s: tensors that a CTC model does not use: %s", folder, ", ".join(sorted(tensors)))
+    return Imported(config, tokenizer, parameters, absent)
+
+
+def export_transformers(
+    folder: Path, config: Wav2Vec2Config, tokenizer: Tokenizer, parameters: Mapping[str, Any]
+) -> None:
+    if not isinstance(tokenizer, CharacterTokenizer):
+        raise InputError(f"transformers' CTC tokeniser takes characters, not {tokenizer.kind}")
+    save_for_transformers(tokenizer, folder)
+    # transformers has a mask vector only while some share is masked.
+    masks = _MASK if config.time_mask_share or config.channel_mask_share else {}
+    encoder = write_parameters(_encoder(config) | masks, parameters)
+    tensors = {f"wav2vec2.{name}": array for name, array in encoder.items()}
+    write_tensors(
+        folder / "model.safetensors", tensors | write_parameters(_HEAD, parameters), {"format": "pt"}
+    )
+    ids = {token: index for index, token in enumerate(tokenizer.tokens) if token in tokenizer.reserved}
+    model = {
+        "architectures": ["Wav2Vec2ForCTC"],
+        "model_type": "wav2vec2",
+        "vocab_size": len(tokenizer),
+        "pad_token_id": tokenizer.blank,
+        "bos_token_id": ids.get("<s>"),
+        "eos_token_id": ids.get("</s>"),
+    }
+    audio = {
+        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "processor_class": "Wav2Vec2Processor",
+        "feature_size": 1,
+        "padding_value": 0.0,
+        # No mask keeps padding out of transformers' group norm, and its own models of that form take none.
+        "return_attention_mask": config.feature_norm == "layer",
+    }
+    write_json(folder / "config.json", model | _renamed(_SETTINGS, config))
+    write_json(folder / "preprocessor_config.json", audio | _renamed(_AUDIO_SETTINGS, config))
+
+
+def _renamed(names: dict[str, str], config: Wav2Vec2Config) -> dict[str, Any]:
+    return {theirs: getattr(config, ours) for ours, theirs in names.items()}
 
 
 def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
@@ -134,7 +182,7 @@ def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
             raise InputError(f"{folder / 'config.json'}: {key} = {settings[key]!r} is not supported")
     if not settings.get("apply_spec_augment", True):
         settings = settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
-    return _parsed(folder, Wav2Vec2Config, _SETTINGS, settings)
+    return _parsed(folder, Wav2Vec2Config, _AUDIO_SETTINGS | _SETTINGS, settings)
 
 
 def _parsed(
@@ -146,60 +194,54 @@ def _parsed(
         raise InputError(f"{folder / 'config.json'}: {error}") from error
 
 
-class _Tensors:
-    """Hands out each tensor once, so that what is missing or left over is known."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.unused: dict[str, np.ndarray] = {}
-        for name, tensor in read_transformers_tensors(folder).items():
-            for new, old in _OLD_SPELLINGS.items():
-                name = name.replace(new, old)
-            self.unused[name.removeprefix("wav2vec2.")] = tensor
-
-    def take(self, name: str) -> np.ndarray:
-        if name not in self.unused:
-            raise InputError(f"{self.folder}: the weights lack {name}, which config.json calls for")
-        return np.asarray(self.unused.pop(name), np.float32)
-
-    def module(self, ours: str, theirs: str, bias: bool = True) -> dict[str, np.ndarray]:
-        """A norm, a linear layer (out, in) or a convolution (out, in, taps); ours are (taps * in, out)."""
-        weight = self.take(f"{theirs}.weight")
-        if weight.ndim == 1:
-            found = {f"{ours}.scale": weight}
-        else:
-            found = {f"{ours}.kernel": weight.T.reshape(-1, len(weight))}
-        return found | {f"{ours}.bias": self.take(f"{theirs}.bias")} if bias else found
+def _tensors(folder: Path) -> Tensors:
+    tensors = {}
+    for name, array in read_transformers_tensors(folder).items():
+        for new, old in _OLD_SPELLINGS.items():
+            name = name.replace(new, old)
+        tensors[name.removeprefix("wav2vec2.")] = array
+    return tensors
 
 
-def _encoder(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
-    found: dict[str, np.ndarray] = {}
-    for ours, theirs in _OTHER_MODULES.items():
-        found |= tensors.module(ours, theirs)
-    for index in range(len(config.feature_channels)):
-        layer = f"feature_extractor.conv_layers.{index}"
-        found |= tensors.module(f"feature_encoder.convolutions.{index}", f"{layer}.conv", config.feature_bias)
-        if index == 0 or config.feature_norm == "layer":
-            found |= tensors.module(f"feature_encoder.norms.{index}", f"{layer}.layer_norm")
-    direction = tensors.take(f"{_POSITION}.weight_v")
-    by_group = direction.reshape(-1, direction.shape[1], *direction.shape[1:])
-    found["position.direction"] = by_group.transpose(0, 3, 2, 1)
-    found["position.magnitude"] = tensors.take(f"{_POSITION}.weight_g").reshape(-1, 1, 1)
-    found["position.bias"] = tensors.take(f"{_POSITION}.bias")
-    for ours, theirs in _BLOCK_MODULES.items():
-        layers = [
-            tensors.module(f"blocks.{ours}", f"encoder.layers.{index}.{theirs}")
-            for index in range(config.layers)
-        ]
-        found |= {name: np.stack([layer[name] for layer in layers]) for name in layers[0]}
-    return found
-
-
-def _pretraining(tensors: _Tensors, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
-    shape = (config.pretraining.groups, config.pretraining.entries, -1)
+def _modules(names: dict[str, str], prefix: str = "") -> Links:
     return {
-        "pretraining.quantizer.codebook": tensors.take("quantizer.codevectors").reshape(shape),
-        **tensors.module("pretraining.quantizer", "quantizer.weight_proj"),
-        **tensors.module("pretraining.target", "project_q"),
-        **tensors.module("pretraining.guess", "project_hid"),
+        ours: (norm if ours.endswith("norm") else linear)(prefix + theirs) for ours, theirs in names.items()
+    }
+
+
+def _encoder(config: Wav2Vec2Config) -> Links:
+    mapping = _modules(_OTHER_MODULES)
+    for index, taps in enumerate(config.feature_taps):
+        layer = f"feature_extractor.conv_layers.{index}"
+        mapping[f"feature_encoder.convolutions.{index}"] = linear(
+            f"{layer}.conv", (taps, -1), config.feature_bias
+        )
+        if index == 0 or config.feature_norm == "layer":
+            mapping[f"feature_encoder.norms.{index}"] = norm(f"{layer}.layer_norm")
+    blocks = stacked(lambda index: _modules(_BLOCK_MODULES, f"encoder.layers.{index}."), config.layers)
+    return mapping | {"position": _position(), "blocks": blocks}
+
+
+def _position() -> Links:
+    direction = changed(
+        tensor(f"{_POSITION}.weight_v"),
+        lambda weight: weight.reshape(-1, weight.shape[1], *weight.shape[1:]).transpose(0, 3, 2, 1),
+        lambda ours: np.concatenate(ours.transpose(0, 3, 2, 1)),
+    )
+    magnitude = changed(
+        tensor(f"{_POSITION}.weight_g"), lambda weight: weight.reshape(-1, 1, 1), np.transpose
+    )
+    return {"direction": direction, "magnitude": magnitude, "bias": tensor(f"{_POSITION}.bias")}
+
+
+def _pretraining(config: Pretraining) -> Links:
+    codebook = changed(
+        tensor("quantizer.codevectors"),
+        lambda vectors: vectors.reshape(config.groups, config.entries, -1),
+        lambda ours: np.concatenate(ours)[None],
+    )
+    return {
+        "quantizer": linear("quantizer.weight_proj") | {"codebook": codebook},
+        "target": linear("project_q"),
+        "guess": linear("project_hid"),
     }

@@ -1,0 +1,105 @@
+"""How another toolkit's tensors become our parameters, said once for both directions.
+
+A mapping is a `Link`, or a dictionary of mappings in the shape of our parameters, with None for a part
+that the model lacks.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxspeech.weights.tensors import stack_resident
+
+Tensors: TypeAlias = dict[str, np.ndarray]
+Links: TypeAlias = dict[str, Any]
+_Change: TypeAlias = Callable[[Any], Any]
+
+# The axes of a PyTorch weight after its outputs: taps, then inputs. -1 takes the rest.
+DENSE, POINTWISE, DEPTHWISE = (-1,), (1, -1), (-1, 1)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Reading removes a tensor, which frees it and shows what was never read."""
+
+    read: Callable[[Tensors], Any]
+    write: Callable[[Any], Tensors]
+
+
+def read_parameters(mapping: Links, tensors: Tensors) -> Tensors:
+    """Raises `KeyError` with the name of a missing tensor."""
+    named = jax.tree_util.tree_leaves_with_path(_read(mapping, tensors))
+    return {jax.tree_util.keystr(path, simple=True, separator="."): array for path, array in named}
+
+
+def write_parameters(mapping: Links, parameters: Mapping[str, Any]) -> Tensors:
+    tree: dict[str, Any] = {}
+    for name, value in parameters.items():
+        *path, last = name.split(".")
+        _branch(tree, path)[last] = np.asarray(value, np.float32)
+    return _write(mapping, tree)
+
+
+def tensor(name: str) -> Link:
+    return Link(lambda tensors: np.asarray(tensors.pop(name), np.float32), lambda array: {name: array})
+
+
+def changed(mapping: Link | Links, to_ours: _Change, to_theirs: _Change) -> Link:
+    return Link(
+        lambda tensors: to_ours(_read(mapping, tensors)), lambda tree: _write(mapping, to_theirs(tree))
+    )
+
+
+def transposed(name: str) -> Link:
+    return changed(tensor(name), np.transpose, np.transpose)
+
+
+def norm(module: str) -> Links:
+    return {"scale": tensor(f"{module}.weight"), "bias": tensor(f"{module}.bias")}
+
+
+def linear(module: str, axes: tuple[int, ...] = DENSE, bias: bool = True) -> Links:
+    """A convolution too, as a kernel whose rows run over taps, then input channels."""
+    kernel = changed(
+        tensor(f"{module}.weight"),
+        lambda weight: np.moveaxis(weight, (0, 1), (-1, -2)).reshape(-1, len(weight)),
+        lambda kernel: np.moveaxis(kernel.reshape(*axes, kernel.shape[-1]), (-1, -2), (0, 1)),
+    )
+    return {"kernel": kernel, "bias": tensor(f"{module}.bias") if bias else None}
+
+
+def stacked(layer: Callable[[int], Links], count: int) -> Link:
+    def read(tensors: Tensors) -> Any:
+        layers = [_read(layer(index), tensors) for index in range(count)]
+        return jax.tree.map(lambda *arrays: stack_resident(arrays), *layers)
+
+    def one(tree: Any, index: int) -> Tensors:
+        return _write(layer(index), jax.tree.map(lambda array: array[index], tree))
+
+    return Link(read, lambda tree: dict(pair for index in range(count) for pair in one(tree, index).items()))
+
+
+def _read(mapping: Link | Links, tensors: Tensors) -> Any:
+    if isinstance(mapping, Link):
+        return mapping.read(tensors)
+    return {key: _read(inner, tensors) for key, inner in mapping.items() if inner is not None}
+
+
+def _write(mapping: Link | Links, tree: Any) -> Tensors:
+    if isinstance(mapping, Link):
+        return mapping.write(tree)
+    tensors: Tensors = {}
+    for key, inner in mapping.items():
+        if inner is not None:
+            *path, last = key.split(".")
+            tensors |= _write(inner, _branch(tree, path)[last])
+    return tensors
+
+
+def _branch(tree: dict[str, Any], path: list[str]) -> dict[str, Any]:
+    for key in path:
+        tree = tree.setdefault(key, {})
+    return tree
