@@ -1,6 +1,7 @@
 """Write a model or an adapter in the format of another toolkit or runtime."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from importlib import import_module
 
 from jaxspeech.cli.options import add_base_option, new_folder
@@ -9,6 +10,8 @@ from jaxspeech.core.files import replace_folder
 
 # A format, and its module in `jaxspeech.export`, which is imported only when it is asked for.
 _FORMATS = {
+    "onnx": "onnx",
+    "jax": "jax_program",
     "transformers": "transformers",
     "funasr": "funasr",
     "peft": "peft",
@@ -19,16 +22,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a zoo name, Hub id, folder, run or adapter")
     parser.add_argument("--format", choices=tuple(_FORMATS), required=True, help="see docs/export.md")
     parser.add_argument("--output", "-o", metavar="FOLDER", required=True, help="a new folder")
+    parser.add_argument("--int8", action="store_true", help="for onnx: matrix products in int8")
     add_base_option(parser)
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.zoo import open_unmerged
 
+    if options.int8 and options.format != "onnx":
+        raise InputError(f"--int8 is for --format onnx, not {options.format}")
     output, bundle = new_folder(options.output), open_unmerged(options.model, options.base)
     exporter = import_module(f"jaxspeech.export.{_FORMATS[options.format]}")
+    write = partial(exporter.write, int8=True) if options.int8 else exporter.write
     try:
-        replace_folder(output, lambda folder: exporter.write(bundle, folder))
+        replace_folder(output, lambda folder: write(bundle, folder))
     except InputError as error:
         raise type(error)(f"{options.model}: {error}") from error
     what = f"adapter for {bundle.adapter.base}" if bundle.adapter and options.format == "peft" else "model"

@@ -1,0 +1,49 @@
+"""A serialised `jax.export` program with its weights, which JAX runs without jaxspeech."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxspeech.core.files import write_atomic, write_json
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters
+from jaxspeech.export import scores
+from jaxspeech.export.agreement import Agreement
+from jaxspeech.ops.forms import plain_forms
+from jaxspeech.weights.tensors import write_tensors
+from jaxspeech.zoo import Bundle
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    """The weights are an argument: as constants, they would be compiled again for each shape."""
+    bundle = bundle.merged()
+    structure, weights = (
+        bundle.structure(),
+        {name: np.asarray(each) for name, each in bundle.parameters.items()},
+    )
+    model = structure.model
+    decoding = scores.decoding_of(model)
+
+    def forward(parameters: Parameters, audio: Array, lengths: Array) -> tuple[Array, Array]:
+        inputs = scores.at_least(Padded(audio, lengths), scores.SHORTEST_SAMPLES)
+        return scores.closed(scores.log_probabilities(structure.bind(parameters), inputs), model.blank)
+
+    shape = jax.export.symbolic_shape("batch, samples")
+    inputs = jax.ShapeDtypeStruct(shape, np.float32), jax.ShapeDtypeStruct(shape[:1], np.int32)
+    with plain_forms(), scores.refusing_fixed_sizes():
+        content = jax.export.export(jax.jit(forward), platforms=_PLATFORMS)(weights, *inputs).serialize()
+    restored = jax.jit(jax.export.deserialize(content).call)
+
+    def run(audio: np.ndarray, lengths: np.ndarray) -> Any:
+        return jax.device_get(restored(weights, audio, lengths.astype(np.int32)))
+
+    Agreement(bundle).check(run)
+    write_atomic(folder / "model.jax", bytes(content))
+    write_tensors(folder / "model.safetensors", weights)
+    write_json(folder / scores.DESCRIPTION_FILE, scores.description(bundle, model.sample_rate, decoding))
+    scores.warn_of_omissions(bundle, model)

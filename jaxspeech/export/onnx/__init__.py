@@ -1,0 +1,18 @@
+"""ONNX models, translated from the jaxpr of any family, in a layout that sherpa-onnx loads if it has one.
+
+jax2onnx would do the translation, but it needs an older Orbax than ours.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.zoo import Bundle
+
+
+def write(bundle: Bundle, folder: Path, int8: bool = False) -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("an ONNX export needs onnx and onnxruntime: pip install 'jaxspeech[onnx]'")
+    from jaxspeech.export.onnx.folder import write_folder
+
+    write_folder(bundle.merged(), folder, int8)

@@ -1,0 +1,114 @@
+"""The files of an ONNX export."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+from jaxtyping import Array
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.files import write_atomic, write_json
+from jaxspeech.core.model import Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters, Structure
+from jaxspeech.export import scores
+from jaxspeech.export.agreement import Agreement, Program
+from jaxspeech.export.onnx.models import Port, Traced
+from jaxspeech.export.onnx.sherpa import Layout, choose_layout, token_table
+from jaxspeech.ops.fbank import Fbank
+from jaxspeech.zoo import Bundle
+
+_AUDIO = Port("audio", ("samples",), "lengths", lengths_optional=True)  # sherpa-onnx gives no lengths
+_SHORTEST_FRAMES = 16
+_log = logging.getLogger(__name__)
+
+
+def write_folder(bundle: Bundle, folder: Path, int8: bool) -> None:
+    structure = bundle.structure()
+    model = structure.model
+    layout = choose_layout(model, getattr(bundle.config, "normalize_audio", False))
+    front = {} if layout.fbank is None else {"features.onnx": _filterbank(layout.fbank, layout)}
+    network, agreement = _network(structure, bundle.parameters, layout), Agreement(bundle)
+    stride = 2 if layout.decoding != scores.decoding_of(model) else 1
+    metadata = layout.metadata | {"format_version": str(scores.FORMAT_VERSION)}
+    # An int8 model can only be checked loosely, so the translation is first checked in float32.
+    for quantized in (False, True)[: 1 + int8]:
+        if (content := network.serialized(metadata, quantized)) is not None:
+            agreement.check(_program([*front.values(), content], stride), quantized)
+    if content is None:
+        raise InputError(f"is over the 2 GiB of an ONNX file; try {'--format jax' if int8 else '--int8'}")
+    for name, each in (front | {"model.onnx": content}).items():
+        write_atomic(folder / name, each)
+    described = scores.description(bundle, model.sample_rate, layout.decoding)
+    write_json(
+        folder / scores.DESCRIPTION_FILE, described | {"sherpa_onnx": _for_sherpa(bundle, layout, folder)}
+    )
+    scores.warn_of_omissions(bundle, model)
+
+
+def _features(fbank: Fbank, layout: Layout) -> Port:
+    return Port("features", ("frames", fbank.bins), "feature_lengths", layout.lengths_dtype)
+
+
+def _filterbank(fbank: Fbank, layout: Layout) -> bytes:
+    """What sherpa-onnx computes by itself, for other runtimes."""
+
+    def forward(_: Parameters, audio: Padded) -> tuple[Array, Array]:
+        features = fbank(scores.at_least(audio, fbank.size))
+        return features.filled(), features.lengths
+
+    content = Traced(forward, {}, _AUDIO, _features(fbank, layout)).serialized({})
+    assert content is not None
+    return content
+
+
+def _network(structure: Structure[Model], parameters: Parameters, layout: Layout) -> Traced:
+    def forward(weights: Parameters, inputs: Padded) -> tuple[Array, Array]:
+        model: Any = structure.bind(weights)
+        if layout.fbank is not None:
+            model.frontend.fbank = lambda features: features
+        inputs = scores.at_least(inputs, _SHORTEST_FRAMES if layout.fbank else scores.SHORTEST_SAMPLES)
+        found = scores.log_probabilities(model, inputs)
+        if layout.decoding != scores.decoding_of(model):
+            found = _as_frames(found, model.blank)
+        return scores.closed(found, layout.closing)
+
+    source = _AUDIO if layout.fbank is None else _features(layout.fbank, layout)
+    result = Port("scores", ("steps", structure.model.vocabulary_size), "score_lengths", layout.lengths_dtype)
+    return Traced(forward, parameters, source, result)
+
+
+def _as_frames(tokens: Padded, blank: int) -> Padded:
+    """A blank after each token, so that CTC's decoding gives just these tokens."""
+    batch, slots, size = tokens.values.shape
+    blanks = jnp.broadcast_to(scores.certain(blank, size), tokens.values.shape)
+    return Padded(
+        jnp.stack([tokens.values, blanks], axis=2).reshape(batch, 2 * slots, size), 2 * tokens.lengths
+    )
+
+
+def _program(contents: list[bytes], stride: int) -> Program:
+    sessions = [onnxruntime.InferenceSession(each, providers=["CPUExecutionProvider"]) for each in contents]
+
+    def run(values: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lengths = lengths.astype(np.int64)
+        for session in sessions:
+            names = [each.name for each in session.get_inputs()]
+            values, lengths = session.run(None, dict(zip(names, (values, lengths), strict=True)))
+        return values[:, ::stride], lengths // stride
+
+    return run
+
+
+def _for_sherpa(bundle: Bundle, layout: Layout, folder: Path) -> dict[str, Any] | None:
+    if (table := token_table(bundle.tokenizer, layout)) is not None:
+        write_atomic(folder / "tokens.txt", table)
+    if layout.loader is None or table is None:
+        _log.warning("sherpa-onnx has no loader for this model's %s", "front end" if table else "tokens")
+        return None
+    bins = {} if layout.fbank is None else {"feature_dim": layout.fbank.bins}
+    _log.info("sherpa-onnx loads it as %s%s", layout.loader, "".join(f", {k}={v}" for k, v in bins.items()))
+    return {"loader": layout.loader, **bins}

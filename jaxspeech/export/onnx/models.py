@@ -1,0 +1,98 @@
+"""A function of one padded batch as an ONNX model, with free batch and time axes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from jaxtyping import Array
+from onnx import helper
+
+from jaxspeech.core.errors import InputError
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.parameters import Parameters
+from jaxspeech.export.onnx.graph import Graph, Tensor, declared, element_type
+from jaxspeech.export.onnx.translate import translate
+from jaxspeech.export.scores import refusing_fixed_sizes
+from jaxspeech.ops.forms import plain_forms
+
+_OPSET, _IR_VERSION = 18, 8
+# Of one protobuf message, less room for the nodes.
+_MOST_BYTES = 2**31 - 2**25
+
+Function = Callable[[Parameters, Padded], tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Port:
+    """A batch that goes in or out, and its lengths. `axes` are those after the batch's."""
+
+    name: str
+    axes: tuple[str | int, ...]
+    lengths: str
+    lengths_dtype: str = "int64"
+    lengths_optional: bool = False
+
+    def declarations(self) -> list[onnx.ValueInfoProto]:
+        lengths = helper.make_tensor_type_proto(element_type(self.lengths_dtype), ["batch"])
+        if self.lengths_optional:
+            lengths = helper.make_optional_type_proto(lengths)
+        values = declared(self.name, np.float32, ("batch", *self.axes))
+        return [values, helper.make_value_info(self.lengths, lengths)]
+
+
+class Traced:
+    def __init__(self, function: Function, parameters: Mapping[str, Any], source: Port, result: Port) -> None:
+        self._source, self._result = source, result
+        self._weights = {name: np.asarray(value) for name, value in parameters.items()}
+        self._shape = (*jax.export.symbolic_shape("batch, time"), *source.axes[1:])
+        inputs = (
+            jax.ShapeDtypeStruct(self._shape, np.float32),
+            jax.ShapeDtypeStruct(self._shape[:1], np.int32),
+        )
+        with plain_forms(), refusing_fixed_sizes():
+            trace = jax.make_jaxpr(lambda weights, *batch: function(weights, Padded(*batch)))
+            self._jaxpr = trace(self._weights, *inputs)
+
+    def serialized(self, metadata: dict[str, str], int8: bool = False) -> bytes | None:
+        """None if it is too large for one file."""
+        graph, source, result = Graph(int8), self._source, self._result
+        for axis, symbol in enumerate(("batch", "time")):
+            graph.symbols[symbol] = graph.add("Shape", source.name, start=axis, end=axis + 1)
+        inputs = (
+            Tensor(source.name, self._shape, np.dtype(np.float32)),
+            Tensor(graph.cast(self._lengths(graph), np.int32), self._shape[:1], np.dtype(np.int32)),
+        )
+        try:
+            values, lengths = translate(graph, self._jaxpr, [*jax.tree.leaves(self._weights), *inputs])
+        except NotImplementedError as error:
+            raise InputError(f"uses {error}, which has no translation to ONNX; try --format jax") from error
+        graph.rename(values, result.name)
+        graph.rename(graph.cast(lengths, result.lengths_dtype), result.lengths)
+        model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", _OPSET)])
+        model.producer_name, model.producer_version = "jaxspeech", version("jaxspeech")
+        helper.set_model_props(model, metadata)
+        graph.finish(model.graph, source.declarations(), result.declarations())
+        if sum(len(each.raw_data) for each in model.graph.initializer) > _MOST_BYTES:
+            return None
+        return bytes(model.SerializeToString())
+
+    def _lengths(self, graph: Graph) -> str:
+        """Without any, each row is full."""
+        name = self._source.lengths
+        if not self._source.lengths_optional:
+            return name
+        given, full = Graph(parent=graph), Graph(parent=graph)
+        lengths = (
+            given.add("OptionalGetElement", name),
+            full.add("Expand", graph.symbols["time"], graph.symbols["batch"]),
+        )
+        branches = [
+            branch.finish(onnx.GraphProto(), [], [declared(each, np.int64, [None])])
+            for branch, each in zip((given, full), lengths, strict=True)
+        ]
+        present = graph.add("OptionalHasElement", name)
+        return graph.add("If", present, then_branch=branches[0], else_branch=branches[1])

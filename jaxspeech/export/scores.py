@@ -1,0 +1,94 @@
+"""What an exported program computes, and what its reader must know to turn that into text."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float32
+
+from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.model import Model
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.types import Lengths
+from jaxspeech.models.ctc import CtcModel
+from jaxspeech.models.hybrid.model import Hybrid
+from jaxspeech.models.paraformer.model import Paraformer
+from jaxspeech.ops.windows import resized
+from jaxspeech.text.phones import PhoneTokenizer
+from jaxspeech.zoo import Bundle
+
+DESCRIPTION_FILE = "export.json"
+FORMAT_VERSION = 1
+# Shorter input is padded to this. With a floor under the size, JAX can tell that every layer has a frame;
+# without, its reasoning about the size takes minutes.
+SHORTEST_SAMPLES = 4000
+_IMPOSSIBLE = -1e4
+_log = logging.getLogger(__name__)
+
+Decoding = Literal["ctc", "tokens"]
+
+
+def decoding_of(model: Model) -> Decoding:
+    if not isinstance(model, CtcModel | Hybrid | Paraformer):
+        raise InputError("is neither a CTC model nor a Paraformer, so it has no scores to export")
+    return "tokens" if isinstance(model, Paraformer) else "ctc"
+
+
+def log_probabilities(model: Model, inputs: Padded) -> Padded:
+    """Those that greedy decoding reads."""
+    logits = model.frame_logits(inputs) if isinstance(model, CtcModel) else model(inputs)
+    return logits.with_values(jax.nn.log_softmax(logits.values))
+
+
+def at_least(inputs: Padded, size: int) -> Padded:
+    """Also cuts lengths that claim more than there is."""
+    width = inputs.values.shape[1]
+    return Padded(resized(inputs.values, jax.core.max_dim(width, size)), inputs.lengths.clip(0, width))
+
+
+def certain(token: int, size: int) -> Float32[Array, " size"]:
+    return jnp.where(jnp.arange(size) == token, 0.0, _IMPOSSIBLE)
+
+
+def closed(scores: Padded, token: int) -> tuple[Float32[Array, "batch time token"], Lengths]:
+    """With `token` in the padding, for readers that ignore the lengths."""
+    padding = certain(token, scores.values.shape[-1])
+    return jnp.where(scores.mask[..., None], scores.values, padding), scores.lengths
+
+
+def description(bundle: Bundle, sample_rate: int, decoding: Decoding) -> dict[str, Any]:
+    tokenizer = bundle.tokenizer
+    return {
+        "format_version": FORMAT_VERSION,
+        "family": bundle.family.name,
+        "sample_rate": sample_rate,
+        "decoding": decoding,
+        "blank": tokenizer.blank,
+        "tokens": tokenizer.tokens,
+        "spellings": [tokenizer.spelling(token) for token in range(len(tokenizer))],
+    }
+
+
+def warn_of_omissions(bundle: Bundle, model: Model) -> None:
+    parts = {
+        "n-gram": bundle.lm is not None,
+        "lexicon": isinstance(bundle.tokenizer, PhoneTokenizer),
+        "attention decoder": isinstance(model, Hybrid),
+        "hotwords": model.takes_hotwords,
+        "streaming": model.streamer() is not None,
+        "timestamps": getattr(model, "timestamps", None) is not None,
+    }
+    if left := [name for name, present in parts.items() if present]:
+        _log.warning("the export scores whole clips for greedy decoding, without the %s", " or ".join(left))
+
+
+@contextmanager
+def refusing_fixed_sizes() -> Iterator[None]:
+    """Around a trace with symbolic sizes."""
+    try:
+        yield
+    except (jax.errors.InconclusiveDimensionOperation, TypeError) as error:
+        raise InputError(f"cannot be traced with free batch and time axes: {first_line(error)}") from error
