@@ -51,14 +51,6 @@ class StoredAdapter(NamedTuple):
     parameters: dict[str, Any]
     files: dict[str, bytes]
 
-    def on(self, base: str, weights: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-        """All the parameters of these names. Any base but the adapter's own is refused."""
-        used = {name: weights[name] for name in set(names) - self.adapter.held if name in weights}
-        if fingerprint(used) != self.adapter.fingerprint:
-            differs = "has changed since" if base == self.adapter.base else f"had other weights than {base}"
-            raise InputError(f"{self.path}: was trained on {self.adapter.base}, which {differs}")
-        return used | self.parameters
-
 
 def fingerprint(parameters: Mapping[str, Any]) -> str:
     """SHA-256 of the names, shapes and float32 values, so the same in whatever format they were stored."""
