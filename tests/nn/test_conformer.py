@@ -82,7 +82,7 @@ def test_subsampling_in_spans_gives_the_same_outputs_and_gradients(time, monkeyp
     @jax.jit
     def both_passes(*arguments):
         def run(weights, values):
-            return structure.bind(weights)(Padded(values, np.array([time, 19], np.int32))).filled()
+            return structure.bind(weights)(Padded(values, jax.numpy.array([time, 19]))).filled()
 
         outputs, backward = jax.vjp(run, *arguments)
         return outputs, backward(outputs)
