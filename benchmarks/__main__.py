@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from jaxspeech.cli.huge_pages import with_huge_pages
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
-_TASKS = ("forward", "train", "lora")
+_TASKS = ("forward", "onnxruntime", "train", "lora")
 # Idle thread pools spin for a moment before they sleep.
 _REST_SECONDS = 0.3
 
@@ -62,6 +63,7 @@ class Worker:
         times = seconds[1::2]
         peak = self.runs[-1]["peak_bytes"]
         return {
+            "name": self.name,
             **self.described,
             "seconds": statistics.median(times),
             "times": times,
@@ -86,7 +88,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
         short = replace(work, rows=min(work.rows, 2), dropout=0.0)
     sides = (
         Worker(sys.executable, "jaxspeech", short),
-        Worker(peer_python, PEERS[work.model], replace(short, precision="f32")),
+        Worker(peer_python, work.peer, replace(short, precision="f32")),
     )
     if len(devices := {side.described["device"] for side in sides}) > 1:
         raise SystemExit(f"error: the two sides found different devices: {' and '.join(devices)}")
@@ -103,7 +105,7 @@ def _agreement(work: Workload, peer_python: str) -> float:
 
 def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
     difference = _agreement(work, peer_python)
-    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, PEERS[work.model], work)
+    ours, peer = Worker(sys.executable, "jaxspeech", work), Worker(peer_python, work.peer, work)
     for _ in range(repeats):
         ours.take_turn()
         peer.take_turn()
@@ -133,11 +135,33 @@ def _row(result: dict[str, Any]) -> str:
     return (
         f"| {name}, {result['precision']}, "
         f"{result['rows']} x {result['seconds']:g} s "
-        f"| {ours['seconds']:.3g} s | {peer['seconds']:.2f} s | {result['speedup']:.2f} "
-        f"| {result['limit_seconds']:.2f} s "
+        f"| {ours['seconds']:.3g} s | {peer['name']} {peer['seconds']:.2f} s | {result['speedup']:.2f} "
+        f"| {result['limit_seconds']:.3g} s, {result['limit_seconds'] / ours['seconds']:.0%} "
         f"| {ours['peak_bytes'] / 1e9:.2f} / {peer['peak_bytes'] / 1e9:.2f} GB "
         f"| {max(ours['first_seconds'] - ours['seconds'], 0):.1f} s |"
     )
+
+
+def _workloads(options: argparse.Namespace, folder: str) -> Iterator[Workload]:
+    """Those that have a peer, each after writing what the two sides load."""
+    if "paraformer" in options.models:
+        subprocess.run([options.peer_python, "-m", "benchmarks.with_funasr", folder], check=True)
+    for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
+        only_wav2vec2, only_float32 = (
+            task in ("lora", "onnxruntime"),
+            task == "onnxruntime" or model == "tdnn_lstm",
+        )
+        if (only_wav2vec2 and model != "wav2vec2") or (only_float32 and precision != "f32"):
+            continue
+        size = (options.rows or SIZES[model][0], options.seconds or SIZES[model][1])
+        work = Workload(model, MODEL if model == "wav2vec2" else folder, task, precision, *size)
+        if task == "onnxruntime":
+            work = replace(work, task="forward", onnx_file=f"{folder}/wav2vec2.onnx")
+            command = [options.peer_python, "-W", "ignore", "-m", "benchmarks.with_onnxruntime"]
+            subprocess.run([*command, work.onnx_file], check=True)
+        if model == "tdnn_lstm":
+            write_mmi_folder(work := replace(work, source=f"{folder}/mmi"))
+        yield work
 
 
 def main() -> None:
@@ -155,23 +179,12 @@ def main() -> None:
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
     options.models = options.models or [model for model in PEERS if options.k2_python or model != "tdnn_lstm"]
-    print("| Work | jaxspeech | Peer | Speed-up | Limit | Peak memory, ours / peer | Compiling |")
+    print("| Work | jaxspeech | Peer | Speed-up | Limit, share | Peak memory, ours / peer | Compiling |")
     print("|---" * 7 + "|", flush=True)
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        if "paraformer" in options.models:
-            subprocess.run([options.peer_python, "-m", "benchmarks.with_funasr", folder], check=True)
-        for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
-            if task == "lora" and model != "wav2vec2":  # the other peers have none
-                continue
-            size = (options.rows or SIZES[model][0], options.seconds or SIZES[model][1])
-            work = Workload(model, MODEL if model == "wav2vec2" else folder, task, precision, *size)
-            peer_python = options.peer_python
-            if model == "tdnn_lstm":
-                if precision != "f32":  # k2 has no other
-                    continue
-                peer_python = options.k2_python or peer_python
-                write_mmi_folder(work := replace(work, source=f"{folder}/mmi"))
+        for work in _workloads(options, folder):
+            peer_python = (work.peer == "k2" and options.k2_python) or options.peer_python
             results.append(compare(work, options.repeats, peer_python))
             print(_row(results[-1]), flush=True)
             options.json.write_text(json.dumps(results, indent=2) + "\n")

@@ -25,6 +25,7 @@ class Workload:
 
     `source` is the Hub id or folder that both sides load. For `tdnn_lstm`, `forward` is the LF-MMI loss of
     given scores, with its gradient. With no dropout, the run is the check that the two sides agree.
+    With an `onnx_file`, the peer is onnxruntime.
     """
 
     model: str
@@ -35,6 +36,11 @@ class Workload:
     seconds: float
     dropout: float = 0.1
     units: int = 87
+    onnx_file: str = ""
+
+    @property
+    def peer(self) -> str:
+        return "onnxruntime" if self.onnx_file else PEERS[self.model]
 
     def audio(self) -> np.ndarray:
         """Already standardised, so that the peer is not charged for its feature extractor."""
