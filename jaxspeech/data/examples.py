@@ -1,6 +1,7 @@
 """Utterances with their labels, packed so that a million take seconds and little memory."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.spellings import Mark
 from jaxspeech.data.utterance import Utterance
+from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 
 _MOST_CACHED_WORDS = 500_000
+_NO_ID = 255
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +78,13 @@ class _PackedWords(dict[str, bytes]):
         self.dtype = np.min_scalar_type(len(tokenizer) * (len(Mark) if tokenizer.choices else 1) - 1)
         self._tokenizer = tokenizer
         self._gap = None if (gap := tokenizer.word_gap()) is None else self._bytes(gap)
+        self._letters = _letter_ids(tokenizer)
 
     def pack(self, text: str) -> bytes:
+        if self._letters and text.isascii() and "  " not in text:
+            ids = text.strip().encode().translate(self._letters)
+            if _NO_ID not in ids:
+                return ids
         if self._gap is not None:
             try:
                 return b"".join(map(self.__getitem__, text.split())).removesuffix(self._gap)
@@ -93,3 +101,15 @@ class _PackedWords(dict[str, bytes]):
 
     def _bytes(self, ids: list[int]) -> bytes:
         return np.array(ids, self.dtype).tobytes()
+
+
+def _letter_ids(tokenizer: Tokenizer) -> bytes | None:
+    """A table for `bytes.translate`, for a vocabulary in which each ASCII character is one id or none."""
+    if not isinstance(tokenizer, CharacterTokenizer) or tokenizer.has_digraphs or len(tokenizer) > _NO_ID:
+        return None
+    table = bytearray([_NO_ID] * 256)
+    for code in range(128):
+        with suppress(InputError):
+            if ids := tokenizer.word_gap() if chr(code) == " " else tokenizer.encode(chr(code)):
+                table[code] = ids[0]
+    return bytes(table)

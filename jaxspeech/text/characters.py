@@ -30,6 +30,10 @@ class CharacterTokenizer(Tokenizer):
             raise InputError("cannot build a vocabulary: every transcript is empty")
         return cls((BLANK_TOKEN, DELIMITER, *sorted(alphabet)), 0, normalizer)
 
+    @property
+    def has_digraphs(self) -> bool:
+        return self._longest > 1
+
     def word_gap(self) -> list[int] | None:
         return [self._ids[" "]] if " " in self._ids else None
 

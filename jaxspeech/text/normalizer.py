@@ -1,6 +1,5 @@
 """One saved rule for training text, references and hypotheses."""
 
-import itertools
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,7 +47,15 @@ class Normalizer:
 
     def alphabet(self, texts: Iterable[str]) -> set[str]:
         """The characters of the normalised texts, less the space. No rule reaches from word to word."""
-        words = set(itertools.chain.from_iterable(map(str.split, texts)))
+        words, met = set[str](), b""
+        # An ASCII character comes out alike wherever it stands, so most texts bring nothing new.
+        exceptions = set(b"'" if self.punctuation == "remove" else b"")
+        for text in texts:
+            if not text.isascii():
+                words.update(text.split())
+            elif new := text.encode().translate(None, met):
+                words.update(text.split())
+                met += bytes(set(new) - exceptions)
         return set(self(" ".join(words))) - {" "}
 
     def _compose(self, text: str) -> str:
