@@ -28,11 +28,11 @@ def _reshape(graph: Graph, equation: Any, value: Value) -> str:
 def _iota(graph: Graph, equation: Any) -> Tensor:
     shape, axis, dtype = _shape(equation), equation.params["dimension"], equation.params["dtype"]
     stored = tuple(size if index == axis else 1 for index, size in enumerate(shape))
-    name = graph.reshape(graph.cast(positions(graph, shape[axis]), dtype), stored)
+    name = graph.reshape(graph.cast(_positions(graph, shape[axis]), dtype), stored)
     return Tensor(name, shape, dtype, None if stored == shape else stored)
 
 
-def positions(graph: Graph, size: Any) -> str:
+def _positions(graph: Graph, size: Any) -> str:
     """0, 1, 2 and so on, in int64."""
     return graph.add(
         "Range", np.array(0, np.int64), graph.reshape(graph.sizes([size]), ()), np.array(1, np.int64)
@@ -126,7 +126,7 @@ def _gather(graph: Graph, equation: Any, value: Value, indices: Value) -> Value 
 def _coordinate(graph: Graph, batch: Shape, axis: int) -> str:
     upright = (batch[axis], *[1] * (len(batch) - axis))
     return graph.add(
-        "Expand", graph.reshape(positions(graph, batch[axis]), upright), graph.sizes((*batch, 1))
+        "Expand", graph.reshape(_positions(graph, batch[axis]), upright), graph.sizes((*batch, 1))
     )
 
 

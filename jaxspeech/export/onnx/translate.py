@@ -10,7 +10,7 @@ from jax.extend.core import Literal
 from jaxspeech.core.policy import FLOAT32_SCOPE
 from jaxspeech.export.onnx.elementwise import ELEMENTWISE
 from jaxspeech.export.onnx.graph import Graph, Tensor, Value, declared, is_static
-from jaxspeech.export.onnx.movement import MOVEMENT, positions, stack, unstack
+from jaxspeech.export.onnx.movement import MOVEMENT, stack, unstack
 from jaxspeech.export.onnx.sums import SUMS
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
@@ -96,12 +96,9 @@ def _loop(
     graph: Graph, settings: Any, fixed: list[Value], carried: list[Value], stacks: list[Value]
 ) -> list[str]:
     body, backwards = Graph(graph.int8, graph), [int(settings["reverse"])]
-    stacks = stacks or [
-        Tensor(positions(graph, settings["length"]), (settings["length"],), np.dtype(np.int64))
-    ]
     inputs = [Tensor(graph.fresh_name("carried"), each.shape, each.dtype) for each in carried]
     inputs += [Tensor(graph.fresh_name("step"), each.shape[1:], each.dtype) for each in stacks]
-    results = translate(body, settings["jaxpr"], [*fixed, *inputs][: len(settings["jaxpr"].in_avals)])
+    results = translate(body, settings["jaxpr"], [*fixed, *inputs])
     outputs = [Tensor(graph.fresh_name("result"), each.shape, each.dtype) for each in results]
     for result, output in zip(results, outputs, strict=True):
         body.rename(result, output.name)
