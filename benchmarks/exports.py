@@ -88,6 +88,26 @@ def in_jax(folder: Path) -> Transcriber:
     return transcribe
 
 
+def in_transformers(folder: Path) -> Transcriber:
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    pipeline = transformers.pipeline("automatic-speech-recognition", str(folder))
+    return lambda clip: " ".join(pipeline(clip)["text"].split())
+
+
+def in_funasr(folder: Path) -> Transcriber:
+    import funasr
+
+    plugin = folder / "layer_norm_conformer.py"
+    code = {"trust_remote_code": True, "remote_code": str(plugin)} if plugin.exists() else {}
+    model = funasr.AutoModel(model=str(folder), disable_update=True, disable_pbar=True, ncpu=1, **code)
+    return lambda clip: "".join(
+        result["text"] for result in model.generate(clip, fs=model.kwargs["frontend"].fs)
+    )
+
+
 # A runtime, the options of its export, and how it opens the folder.
 RUNTIMES: dict[str, tuple[str, Callable[[Path], Transcriber]]] = {
     "onnxruntime": ("--format onnx", in_onnxruntime),
@@ -95,6 +115,8 @@ RUNTIMES: dict[str, tuple[str, Callable[[Path], Transcriber]]] = {
     "onnxruntime-int8": ("--format onnx --int8", in_onnxruntime),
     "sherpa-onnx-int8": ("--format onnx --int8", in_sherpa_onnx),
     "jax": ("--format jax", in_jax),
+    "transformers": ("--format transformers", in_transformers),
+    "funasr": ("--format funasr", in_funasr),
 }
 
 

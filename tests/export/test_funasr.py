@@ -80,7 +80,7 @@ def test_our_own_model_gives_our_logits_and_text(config, tokenizer, tmp_path, ca
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=pytest.mark.slow if name in ("aishell", "contextual") else pytest.mark.long)
+        pytest.param(name, marks=pytest.mark.slow if name == "contextual" else pytest.mark.long)
         for name, config in CONFIGS.items()
         if "predictor" in config
     ],

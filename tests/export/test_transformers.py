@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxspeech.models import conformer, wav2vec2
+from jaxspeech.models.criterion import Criterion
 from jaxspeech.models.wav2vec2 import weights
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
@@ -63,22 +64,24 @@ def test_a_run_with_an_adapter_is_merged(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "tokenizer", "message"),
+    ("family", "changes", "tokenizer", "message"),
     [
-        (conformer.FAMILY, LETTERS, "is a conformer model"),
-        (wav2vec2.FAMILY, SentencePieceTokenizer.build(["ab c"], Normalizer(), 8), "not sentencepiece"),
+        (conformer.FAMILY, {}, LETTERS, "is a conformer model"),
+        (wav2vec2.FAMILY, {"criterion": Criterion("mmi")}, LETTERS, "decodes with its bigram"),
+        (wav2vec2.FAMILY, {}, SentencePieceTokenizer.build(["ab c"], Normalizer(), 8), "not sentencepiece"),
     ],
 )
-def test_what_transformers_cannot_hold_is_refused(family, tokenizer, message, tmp_path):
-    random_bundle(family, family.examples[0], tokenizer).save(tmp_path / "model")
+def test_what_transformers_cannot_hold_is_refused(family, changes, tokenizer, message, tmp_path):
+    random_bundle(family, replace(family.examples[0], **changes), tokenizer).save(tmp_path / "model")
     result = export(tmp_path / "model", tmp_path / "export")
     assert result.status == 1 and message in result.err
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+@pytest.mark.slow
 def test_an_export_that_would_give_other_logits_leaves_no_folder(tmp_path, monkeypatch):
     random_bundle(wav2vec2.FAMILY, replace(BASE, norm_first=True), LETTERS).save(tmp_path / "model")
     monkeypatch.delitem(weights._SETTINGS, "norm_first")
     result = export(tmp_path / "model", tmp_path / "export")
-    assert result.status == 1 and "would give other logits" in result.err
+    assert result.status == 1 and "would give other scores" in result.err
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

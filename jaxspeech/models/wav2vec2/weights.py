@@ -139,6 +139,8 @@ def export_transformers(
 ) -> None:
     if not isinstance(tokenizer, CharacterTokenizer):
         raise InputError(f"transformers' CTC tokeniser takes characters, not {tokenizer.kind}")
+    if config.criterion.kind == "mmi":
+        raise InputError("an LF-MMI model decodes with its bigram, for which transformers has no place")
     save_for_transformers(tokenizer, folder)
     # transformers has a mask vector only while some share is masked.
     masks = _MASK if config.time_mask_share or config.channel_mask_share else {}
