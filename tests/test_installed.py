@@ -55,7 +55,7 @@ def test_an_installed_copy_trains_the_demo_and_transcribes_without_pytorch(pytho
     jaxspeech = tmp_path / "venv/bin/jaxspeech"
     trained = call(jaxspeech, "train", "demo", *([] if whole else ["train.steps=4"]), folder=tmp_path)
     assert "Warning" not in trained.stderr
-    manifest = next(Path(os.environ["JAXSPEECH_CACHE"]).rglob("valid.jsonl"))
+    manifest = next((tmp_path / "runs/demo").rglob("valid.jsonl"))
     rows = [json.loads(line) for line in manifest.read_text().splitlines()]
     clips = [manifest.parent / row["audio"] for row in rows]
     heard = call(

@@ -76,8 +76,11 @@ def _elementwise(graph: Graph, equation: Any, operands: list[Value]) -> Tensor:
 def _scan(graph: Graph, equation: Any, operands: list[Value]) -> Sequence[Value | str]:
     """Layers are unrolled, so that each has constant weights. A scan over time stays a loop."""
     settings = equation.params
-    first, last = settings["num_consts"], settings["num_consts"] + settings["num_carry"]
-    parts = operands[:first], operands[first:last], operands[last:]
+    if "ft_in" in settings:
+        first, carried, _ = (len(list(group)) for group in settings["ft_in"].unpack())
+    else:  # in older JAX
+        first, carried = settings["num_consts"], settings["num_carry"]
+    parts = operands[:first], operands[first : first + carried], operands[first + carried :]
     return (_unrolled if is_static([settings["length"]]) else _loop)(graph, settings, *parts)
 
 
