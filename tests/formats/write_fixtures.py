@@ -1,0 +1,118 @@
+"""`python -m tests.formats.write_fixtures` adds the archives that the present format versions lack.
+
+It never replaces one, as each stands for what users of its time have on their disks.
+"""
+
+import contextlib
+import io
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxspeech
+from jaxspeech import zoo
+from jaxspeech.cli import main
+from jaxspeech.monitor import notes
+from jaxspeech.own import store
+from jaxspeech.text import stored_lm, vocabulary
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.pieces import PieceTokenizer
+from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.train import folder, scores
+from jaxspeech.weights import adapter
+from jaxspeech.weights.tensors import read_metadata, read_tensors, write_tensors
+from tests.formats.own_model import EXAMPLES, Sums
+
+HERE = Path(__file__).resolve().parent
+_STEPS = {"train.steps": 8, "train.save_every": 4}
+_SPEECH = ["train", "demo", "data.batch_seconds=8", "data.buckets=1"]
+_SPEECH += [f"{key}={value}" for key, value in _STEPS.items()]
+_TINY = ["fbank.bins=12", "subsampling_channels=2", "width=8", "layers=1", "hidden=8", "convolution_taps=3"]
+
+
+def logits(bundle):
+    structure, time = bundle.structure(), np.arange(9000, dtype=np.float32)
+    noise = 0.1 * np.sin(time**2 % 977)
+    forward = jax.jit(lambda parameters, audio: structure.bind(parameters)(audio).values[0])
+    return np.asarray(forward(bundle.parameters, jaxspeech.Padded.from_rows([noise])))
+
+
+def speech_run():
+    settings = [f"model.{each}" for each in _TINY] + ["tokenizer.size=32", "lm.order=2"]
+    assert main([*_SPEECH, *settings, "output=run"]) == 0
+
+
+def speech_adapter():
+    with tarfile.open(max(HERE.glob("run-*.tar.xz"))) as archive:
+        archive.extractall("earlier", filter="data")
+    Path("earlier/run/model").rename("base")
+    shutil.rmtree("earlier")
+    settings = [f"model.{each}" for each in _TINY] + ["tokenizer.kind=auto", "lora.rank=2"]
+    assert main([*_SPEECH, *settings, "init=base", "output=run"]) == 0
+
+
+def own_runs():
+    for more in ({"output": "run"}, {"output": "adapted", "init": "run/model", "lora.rank": 2}):
+        jaxspeech.fit(Sums(), EXAMPLES, _STEPS | {"data.batch_rows": 4} | more, valid=EXAMPLES)
+
+
+def models():
+    """Each family's examples, with the logits that they gave."""
+    kinds = [kind.build(["ab c", "我用"], Normalizer()) for kind in (CharacterTokenizer, PieceTokenizer)]
+    for family in zoo.FAMILIES.values():
+        for index, config in enumerate(family.examples):
+            name, generator = f"{family.name}{index}", np.random.default_rng(0)
+            bundle = zoo.Bundle(family, config, kinds[index % 2], {})
+            for key, value in bundle.structure().initialize(0).items():  # few values, so that they compress
+                nudge = generator.integers(-1, 2, value.shape)
+                bundle.parameters[key] = np.float32(np.round(8 * np.asarray(value)) + nudge) / 8
+            bundle.save(Path(name))
+            np.save(f"{name}.npy", logits(bundle))
+
+
+def _versions(*modules):
+    return ".".join(str(module.FORMAT_VERSION) for module in modules)
+
+
+def _without_this_machine(root):
+    for name in ("tensorboard", "synthetic-digits"):
+        for path in list(root.glob(f"*/{name}")):
+            shutil.rmtree(path)
+    for path in [*root.glob("*/lineage.json"), *root.glob("*/.lock")]:
+        path.unlink()
+    for path in [*root.glob("*/*.json"), *root.glob("*/*.yaml")]:
+        path.write_text(path.read_text().replace(f"{root}/", ""))
+    for path in root.rglob(adapter.ADAPTER_FILE):
+        metadata = {key: text.replace(f"{root}/", "") for key, text in read_metadata(path).items()}
+        write_tensors(path, read_tensors(path), metadata)
+
+
+def _anonymous(entry):
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+
+def write_missing():
+    writers = {
+        f"run-version-{_versions(folder, scores, stored_lm, notes)}": speech_run,
+        f"adapter-version-{_versions(adapter, folder)}": speech_adapter,
+        f"own-version-{_versions(store, adapter, folder)}": own_runs,
+        f"models-version-{_versions(zoo, vocabulary)}": models,
+    }
+    for name, write in writers.items():
+        if (target := HERE / f"{name}.tar.xz").exists():
+            continue
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            write()
+            _without_this_machine(root := Path.cwd())
+            with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:xz") as archive:
+                for path in sorted(root.iterdir()):
+                    archive.add(path.name, filter=_anonymous)
+        target.write_bytes(content.getvalue())
+
+
+if __name__ == "__main__":
+    write_missing()
