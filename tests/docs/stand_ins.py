@@ -1,0 +1,77 @@
+"""Tiny files and models under the names that the manual uses."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import soundfile
+
+from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
+from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.tokenizer import CharacterTokenizer
+from jaxspeech.weights.names import DEFAULT_MODEL
+from jaxspeech.zoo import FAMILIES, Bundle
+
+_RECORDINGS = ["a.wav", "b.wav", "talk.wav", "talk.mp4", "lecture.mp4", "chapter.mp3", "interviews/1.wav"]
+_MANIFESTS = ["train.jsonl", "test.jsonl", "calls.jsonl", "labelled.jsonl"]
+_FOLDERS = ["data/train", "LibriSpeech/train-clean-100"]
+_TEXTS = {
+    "chapter.txt": "One, two.",
+    "sentences.txt": "one two\nnew york\nzero three four five six seven eight nine\n",
+    "names.txt": "one\n",
+    "lexicon.txt": "".join(f"{word} {' '.join(word.upper())}\n" for word in DIGITS),
+    "my.yaml": "data: {train: train.jsonl}\n",
+}
+_ENCODER_DECODER = {
+    "fbank.bins": 16,
+    "encoder.width": 16,
+    "encoder.hidden": 16,
+    "encoder.layers": 1,
+    "encoder.taps": 3,
+    "encoder.subsampling_channels": 4,
+    "decoder.hidden": 16,
+}
+# Keys under `model`, for a run from scratch.
+TINY = {
+    "conformer": {"width": 16, "hidden": 16, "layers": 1, "convolution_taps": 3, "subsampling_channels": 4},
+    "hybrid": _ENCODER_DECODER,
+    "paraformer": _ENCODER_DECODER,
+    "tdnn_lstm": {"width": 16, "layers": 1},
+    "wav2vec2": {"width": 16, "hidden": 16, "layers": 1, "position_taps": 4, "position_groups": 1},
+}
+
+
+def write_stand_ins(folder):
+    """A local folder outranks a Hub id of the same name, so the default model needs no download."""
+    rows = [_record(folder / "clips", number) for number in range(20)]
+    texts = _TEXTS | dict.fromkeys(_MANIFESTS, "".join(json.dumps(row) + "\n" for row in rows))
+    texts["audio.jsonl"] = "".join(json.dumps({"audio": row["audio"]}) + "\n" for row in rows)
+    texts["more.csv"] = f"audio,text\n{rows[0]['audio']},{rows[0]['text']}\n"
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    for name in _FOLDERS:
+        shutil.copytree(folder / "clips", folder / name)
+    for name in _RECORDINGS:  # all are WAV: the bytes decide the format, not the suffix
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy(folder / "clips/1.wav", folder / name)
+    samples, _ = soundfile.read(folder / "a.wav")
+    soundfile.write(folder / "call.wav", np.stack([samples, samples], axis=1), SAMPLE_RATE)
+    _write_wav2vec2(folder / DEFAULT_MODEL)
+
+
+def _record(folder, number):
+    folder.mkdir(exist_ok=True)
+    words = [DIGITS[number % 10], DIGITS[(number + 1) % 10]]
+    samples = speak(words, Voice(100 + 5 * number, 1.0, 1.0), np.random.default_rng(number))
+    soundfile.write(folder / f"{number}.wav", np.resize(samples, 20_000), SAMPLE_RATE)
+    (folder / f"{number}.txt").write_text(" ".join(words))
+    return {"audio": f"clips/{number}.wav", "text": " ".join(words), "speaker": number // 2}
+
+
+def _write_wav2vec2(folder):
+    family = FAMILIES["wav2vec2"]
+    tokenizer = CharacterTokenizer.build(["A B CDEFGHIJKLMNOPQRSTUVWXYZ'"], Normalizer(case="upper"))
+    bundle = Bundle(family, family.examples[0], tokenizer, {})
+    folder.parent.mkdir()
+    replace(bundle, parameters=bundle.structure().initialize(0)).save(folder)
