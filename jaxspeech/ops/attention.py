@@ -25,17 +25,17 @@ _ACCELERATOR_QUERIES = (1024, 512)
 
 
 class Queries(NamedTuple):
-    """`count` neighbouring queries. A `first` of None stands for all of them."""
+    """`size` neighbouring queries. A `first` of None stands for all of them."""
 
     first: Array | None
-    count: int
+    size: int
 
     def of(self, array: Shaped[Array, "*batch query last"]) -> Shaped[Array, "*batch count last"]:
         """Their rows of an array, with zeros for those past its end."""
         if self.first is None:
             return array
-        padded = jnp.pad(array, ((0, 0),) * (array.ndim - 2) + ((0, self.count), (0, 0)))
-        return jax.lax.dynamic_slice_in_dim(padded, self.first, self.count, axis=-2)
+        padded = jnp.pad(array, ((0, 0),) * (array.ndim - 2) + ((0, self.size), (0, 0)))
+        return jax.lax.dynamic_slice_in_dim(padded, self.first, self.size, axis=-2)
 
     @property
     def start(self) -> Array | int:
@@ -132,8 +132,8 @@ def reached(
     if queries.first is None:
         return distances
     time = distances.shape[2] // 2
-    padded = jnp.pad(distances, ((0, 0), (0, 0), (queries.count, 0), (0, 0)))
-    return jax.lax.dynamic_slice_in_dim(padded, time - queries.first, time + queries.count, axis=2)
+    padded = jnp.pad(distances, ((0, 0), (0, 0), (queries.size, 0), (0, 0)))
+    return jax.lax.dynamic_slice_in_dim(padded, time - queries.first, time + queries.size, axis=2)
 
 
 def by_key_position(
@@ -157,9 +157,9 @@ def by_legacy_shift(
     block of queries comes with one more row.
     """
     batch, heads, rows, time = scores.shape
-    row, key = jnp.arange(queries.count)[:, None], jnp.arange(time)
+    row, key = jnp.arange(queries.size)[:, None], jnp.arange(time)
     query = queries.start + row
     column = jnp.where(key <= query, lengths[:, None, None] - 1 - query + key, key - query - 2)
     index = jnp.minimum(row + (key > query), rows - 1) * time + column.clip(0, time - 1)
     picked = jnp.take_along_axis(scores.reshape(batch, heads, -1), index.reshape(batch, 1, -1), axis=2)
-    return jnp.where(key == query + 1, 0.0, picked.reshape(batch, heads, queries.count, time))
+    return jnp.where(key == query + 1, 0.0, picked.reshape(batch, heads, queries.size, time))

@@ -25,7 +25,8 @@ def translate(graph: Graph, program: Any, inputs: Sequence[Value]) -> list[Value
     values.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        aval = atom.aval
+        return np.asarray(atom.val, aval.dtype) if isinstance(atom, Literal) else values[atom]
 
     int8 = graph.int8
     for equation in jaxpr.eqns:
