@@ -119,7 +119,7 @@ class RelativeSelfAttention(SelfAttention):
 
         def by_key(these: Queries) -> Array:
             if self.legacy:
-                rows = these._replace(count=these.size + (these.first is not None)).of(for_distance)
+                rows = these._replace(size=these.size + (these.first is not None)).of(for_distance)
                 return by_legacy_shift(self._compare(rows, distances), lengths, these)
             return by_key_position(self._compare(these.of(for_distance), reached(distances, these)))
 
