@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import start_up
 from benchmarks.workload import MODEL, PEERS, SIZES, Workload
 from jaxspeech.cli.huge_pages import with_huge_pages
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
-_TASKS = ("forward", "onnxruntime", "train", "lora")
+_TASKS = ("forward", "onnxruntime", "train", "lora", "start-up")
 # Idle thread pools spin for a moment before they sleep.
 _REST_SECONDS = 0.3
 
@@ -146,7 +147,8 @@ def _workloads(options: argparse.Namespace, folder: str) -> Iterator[Workload]:
     """Those that have a peer, each after writing what the two sides load."""
     if "paraformer" in options.models:
         subprocess.run([options.peer_python, "-m", "benchmarks.with_funasr", folder], check=True)
-    for model, precision, task in itertools.product(options.models, options.precisions, options.tasks):
+    tasks = [task for task in options.tasks if task != "start-up"]
+    for model, precision, task in itertools.product(options.models, options.precisions, tasks):
         only_wav2vec2, only_float32 = (
             task in ("lora", "onnxruntime"),
             task == "onnxruntime" or model == "tdnn_lstm",
@@ -188,6 +190,10 @@ def main() -> None:
             results.append(compare(work, options.repeats, peer_python))
             print(_row(results[-1]), flush=True)
             options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if "start-up" in options.tasks and "wav2vec2" in options.models:
+        results.append({"task": "start-up", **start_up.measure(options.peer_python, options.repeats)})
+        print(f"\n{start_up.table(results[-1])}")
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

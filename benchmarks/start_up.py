@@ -80,21 +80,27 @@ def _childrens_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def table(found: dict[str, Any]) -> str:
+    labels = {
+        "ours": "`jaxspeech transcribe`, warm cache",
+        "cold": "`jaxspeech transcribe`, empty cache",
+        "peer": "transformers, offline",
+        "help": "`jaxspeech --help`",
+    }
+    rows = [
+        f"| {label} | {found[name]['seconds']:.2f} s | {found[name]['cpu_seconds']:.2f} s |"
+        for name, label in labels.items()
+    ]
+    return "\n".join(["| Process | Wall | CPU |", "|---|---|---|", *rows])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.start_up", description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has transformers")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--clip", type=Path, help="a 16 kHz mono recording, in place of noise")
     options = parser.parse_args()
-    found = measure(options.peer_python, options.turns, options.clip)
-    print("| Process | Wall | CPU |\n|---|---|---|")
-    for name, label in {
-        "ours": "`jaxspeech transcribe`, warm cache",
-        "cold": "`jaxspeech transcribe`, empty cache",
-        "peer": "transformers, offline",
-        "help": "`jaxspeech --help`",
-    }.items():
-        print(f"| {label} | {found[name]['seconds']:.2f} s | {found[name]['cpu_seconds']:.2f} s |")
+    print(table(measure(options.peer_python, options.turns, options.clip)))
 
 
 if __name__ == "__main__":
