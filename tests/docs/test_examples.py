@@ -34,11 +34,11 @@ NOT_RUN = {
 }
 # By a piece of their text.
 PYTHON_RUN_ELSEWHERE = {
-    "check_model(Frames())": "tests/test_docs.py",
-    "by_shard_map": "tests/test_docs.py",
-    "# 70 + 35": "tests/test_docs.py",
-    "class Regression": "tests/test_docs.py",
-    "class WeightsAndBiases": "tests/test_docs.py",
+    "check_model(Frames())": "tests/docs/test_claims.py",
+    "by_shard_map": "tests/docs/test_claims.py",
+    "# 70 + 35": "tests/docs/test_claims.py",
+    "class Regression": "tests/docs/test_claims.py",
+    "class WeightsAndBiases": "tests/docs/test_claims.py",
 }
 # The others need further models, and so more compiling than CI has time for.
 IN_CI = ["README.md", "precision", "preparing", "python", "scoring", "transcribing"]

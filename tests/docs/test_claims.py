@@ -15,7 +15,7 @@ from jaxspeech.testing import ContractError
 from jaxspeech.train.config_file import flattened
 from jaxspeech.zoo import FAMILIES
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize("kind", [Config, *(family.config for family in FAMILIES.values())])
