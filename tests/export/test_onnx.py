@@ -18,7 +18,7 @@ from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
 from jaxspeech.zoo import FAMILIES
 from tests.export.sources import CLIP, outputs, random_bundle
 from tests.models.examples import EXAMPLES, VARIANTS, WITH_MMI, small_variant
-from tests.train.runs import run
+from tests.train.runs import TOY, ToyConfig, run
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -126,6 +126,25 @@ def test_a_wrong_translation_leaves_no_folder(tmp_path, monkeypatch):
     monkeypatch.setitem(ELEMENTWISE, "erf", ELEMENTWISE["tanh"])
     result = export(random_bundle(*WAV2VEC2, LETTERS), tmp_path)
     assert result.status and "would give other scores" in result.err
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda graph, _, values: graph.add("Not", values),
+        lambda graph, _, values: graph.add("Gather", values, graph.add("Size", values)),
+    ],
+    ids=["to load", "to run"],
+)
+def test_what_onnxruntime_fails_on_is_one_line(rule, tmp_path, monkeypatch, capfd):
+    from jaxspeech.export.onnx.elementwise import ELEMENTWISE
+
+    monkeypatch.setitem(FAMILIES, "toy", TOY)
+    monkeypatch.setitem(ELEMENTWISE, "exp", rule)
+    result = export(random_bundle(TOY, ToyConfig(), LETTERS), tmp_path)
+    assert result.status == 1 and result.err.count("\n") == 1 and "onnxruntime cannot run" in result.err
+    assert not capfd.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
 
 

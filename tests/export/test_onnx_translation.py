@@ -92,6 +92,7 @@ def test_int8_leaves_what_must_be_float32():
     ("function", "message"),
     [
         (lambda x, n, _: jnp.sort(x), "uses JAX's sort, which has no translation"),
+        (lambda x, n, _: abs(jnp.fft.rfft(x)), "uses JAX's abs of complex numbers"),
         (lambda x, n, _: x if x.shape[1] > 9 else -x, "free batch and time axes"),
         (lambda x, n, _: x * len(x), "free batch and time axes"),
     ],

@@ -1,6 +1,8 @@
 """The files of an ONNX export."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 import onnxruntime
 from jaxtyping import Array
 
-from jaxspeech.core.errors import InputError
+from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import write_atomic, write_json
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
@@ -23,6 +25,7 @@ from jaxspeech.zoo import Bundle
 
 _AUDIO = Port("audio", ("samples",), "lengths", lengths_optional=True)  # sherpa-onnx gives no lengths
 _SHORTEST_FRAMES = 16
+_ONLY_FATAL = 4
 _log = logging.getLogger(__name__)
 
 
@@ -91,16 +94,32 @@ def _as_frames(tokens: Padded, blank: int) -> Padded:
 
 
 def _program(contents: list[bytes], stride: int) -> Program:
-    sessions = [onnxruntime.InferenceSession(each, providers=["CPUExecutionProvider"]) for each in contents]
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL  # it logs what it also raises
+    with _in_onnxruntime():
+        sessions = [
+            onnxruntime.InferenceSession(each, options, ["CPUExecutionProvider"]) for each in contents
+        ]
 
     def run(values: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lengths = lengths.astype(np.int64)
         for session in sessions:
             names = [each.name for each in session.get_inputs()]
-            values, lengths = session.run(None, dict(zip(names, (values, lengths), strict=True)))
+            with _in_onnxruntime():
+                values, lengths = session.run(None, dict(zip(names, (values, lengths), strict=True)))
         return values[:, ::stride], lengths // stride
 
     return run
+
+
+@contextmanager
+def _in_onnxruntime() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its errors share no other base
+        raise InputError(
+            f"onnxruntime cannot run its export ({first_line(error)[:300]}); try --format jax"
+        ) from error
 
 
 def _for_sherpa(bundle: Bundle, layout: Layout, folder: Path) -> dict[str, Any] | None:

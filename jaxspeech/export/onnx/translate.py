@@ -50,6 +50,8 @@ def _apply(graph: Graph, equation: Any, operands: list[Value]) -> Sequence[Value
     if _is_known(equation, operands):
         result = primitive.bind(*operands, **equation.params)
         return list(map(np.asarray, result if primitive.multiple_results else [result]))
+    if name not in ("real", "imag") and any(operand.dtype.kind == "c" for operand in operands):
+        raise NotImplementedError(f"JAX's {name} of complex numbers")
     if name in ELEMENTWISE:
         return [_elementwise(graph, equation, operands)]
     if name not in _RULES:
