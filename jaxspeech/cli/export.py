@@ -6,7 +6,7 @@ from importlib import import_module
 
 from jaxspeech.cli.options import add_base_option, new_folder
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.files import replace_folder
+from jaxspeech.core.files import write_new_folder
 
 # A format, and its module in `jaxspeech.export`, which is imported only when it is asked for.
 _FORMATS = {
@@ -35,7 +35,7 @@ def run(options: Namespace) -> int:
     exporter = import_module(f"jaxspeech.export.{_FORMATS[options.format]}")
     write = partial(exporter.write, int8=True) if options.int8 else exporter.write
     try:
-        replace_folder(output, lambda folder: write(bundle, folder))
+        write_new_folder(output, lambda folder: write(bundle, folder))
     except InputError as error:
         raise type(error)(f"{options.model}: {error}") from error
     what = f"adapter for {bundle.adapter.base}" if bundle.adapter and options.format == "peft" else "model"

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line
@@ -30,6 +31,7 @@ __all__ = [
     "user_path",
     "write_atomic",
     "write_json",
+    "write_new_folder",
 ]
 
 
@@ -113,6 +115,17 @@ def replace_folder(folder: Path, write: Callable[[Path], None]) -> None:
     finally:
         remove_folder(partial)
     remove_folder(previous)
+
+
+def write_new_folder(folder: Path, write: Callable[[Path], None]) -> None:
+    """`write` gets a local folder of files. If it fails, nothing is left, in a bucket either."""
+    if not is_remote(folder):
+        replace_folder(folder, write)
+        return
+    with TemporaryDirectory(prefix="jaxspeech-folder-") as scratch:
+        write(Path(scratch))
+        for path in sorted(Path(scratch).iterdir()):
+            write_atomic(folder / path.name, path.read_bytes())
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Checks an exported program against its source model."""
 
+import logging
 from collections.abc import Callable
 
 import jax
@@ -20,6 +21,7 @@ _TOLERANCE = 2e-3
 # The root of the mean squared error, as a share of the scores' deviation. It finds only a model that broke.
 _INT8_TOLERANCE = 0.5
 _EXTRA_PADDING = 1237
+_log = logging.getLogger(__name__)
 
 
 class Agreement:
@@ -37,6 +39,8 @@ class Agreement:
         self._expected = _rows(np.asarray(scores.values), np.asarray(scores.lengths))
         if not all(np.isfinite(row).all() for row in self._expected):
             raise InputError("its outputs are not finite, so no export was written")
+        if not any(map(len, self._expected)):
+            _log.warning("it finds no token in synthetic speech, so its export's scores are not checked")
 
     def check(self, program: Program, int8: bool = False) -> None:
         """In a batch of another width than the source's, whose padding is loud, and with one clip alone."""
