@@ -120,6 +120,14 @@ def test_int8_stays_near_the_source_and_a_model_that_fits_no_loader_says_so(tmp_
     assert 1e-4 < abs(found - jax.nn.log_softmax(outputs(bundle)[0])).max() < 0.1
 
 
+@pytest.mark.slow
+def test_a_rate_that_sherpa_does_not_assume_is_named(tmp_path):
+    family, config = EXAMPLES["conformer0"]
+    bundle = speaking_bundle(family, replace(config, fbank=Fbank(sample_rate=8000)), LETTERS)
+    assert "sampling_rate=8000" in export(bundle, tmp_path).err
+    assert in_sherpa_onnx(tmp_path / "onnx")(SAMPLES) == outputs(bundle)[1]
+
+
 def test_a_wrong_translation_leaves_no_folder(tmp_path, monkeypatch):
     from jaxspeech.export.onnx.elementwise import ELEMENTWISE
 

@@ -19,7 +19,7 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.export import scores
 from jaxspeech.export.agreement import Agreement, Program
 from jaxspeech.export.onnx.models import Port, Traced
-from jaxspeech.export.onnx.sherpa import Layout, choose_layout, token_table
+from jaxspeech.export.onnx.sherpa import SAMPLE_RATE, Layout, choose_layout, token_table
 from jaxspeech.ops.fbank import Fbank
 from jaxspeech.zoo import Bundle
 
@@ -130,4 +130,9 @@ def _for_sherpa(bundle: Bundle, layout: Layout, folder: Path) -> dict[str, Any] 
         return None
     bins = {} if layout.fbank is None else {"feature_dim": layout.fbank.bins}
     _log.info("sherpa-onnx loads it as %s%s", layout.loader, "".join(f", {k}={v}" for k, v in bins.items()))
+    if layout.fbank is not None and layout.fbank.sample_rate != SAMPLE_RATE:
+        _log.warning(
+            "sherpa-onnx resamples to %d Hz and gives wrong text, unless feat_config has sampling_rate=%d",
+            *(SAMPLE_RATE, layout.fbank.sample_rate),
+        )
     return {"loader": layout.loader, **bins}

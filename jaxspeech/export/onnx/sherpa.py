@@ -12,6 +12,8 @@ from jaxspeech.ops.fbank import Fbank
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 
+# What each loader assumes.
+SAMPLE_RATE = 16000
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
@@ -31,7 +33,7 @@ def choose_layout(model: Model, standardizes_audio: bool) -> Layout:
     decoding, frontend = decoding_of(model), getattr(model, "frontend", None)
     if not isinstance(frontend, Frontend):
         # This loader standardises the waveform, which is harmless only if the model would do so too.
-        fits = standardizes_audio and model.sample_rate == 16000
+        fits = standardizes_audio and model.sample_rate == SAMPLE_RATE
         return Layout("omnilingual_asr_ctc" if fits else None, decoding, model.blank)
     fbank = frontend.fbank
     # The graph normalises the features and joins frames itself, so sherpa-onnx is told to do neither.
