@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 def check_round_trip(source: Bundle, folder: Path) -> None:
     """`source` has no adapter."""
-    copy = open_unmerged(str(folder))
+    copy = open_unmerged(str(folder)).merged()
     if _spellings(copy) != _spellings(source):
         raise InputError("its export would spell the tokens differently, so none was written")
     Agreement(source).check(partial(_scores, copy))

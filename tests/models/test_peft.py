@@ -8,6 +8,7 @@ import pytest
 
 import jaxspeech
 from jaxspeech import InputError, Padded
+from jaxspeech.models import peft as peft_folders
 from tests.models.test_wav2vec2 import save_random, standardized
 from tests.train.runs import run, toy_command
 
@@ -90,6 +91,19 @@ def test_our_trained_adapter_with_a_new_head_gives_our_logits_in_peft(tmp_path):
         theirs(peft.PeftModel.from_pretrained(base, tmp_path / "peft")), expected, atol=1e-4
     )
     np.testing.assert_allclose(ours(tmp_path / "peft"), expected, atol=1e-5)
+
+
+def test_an_export_that_would_give_other_scores_leaves_no_folder(tmp_path, monkeypatch):
+    save_peft(tmp_path, modules_to_save=["lm_head"])
+    write = peft_folders.write_tensors
+
+    def halved(path, tensors, metadata):
+        write(path, {name: tensor / 2 for name, tensor in tensors.items()}, metadata)
+
+    monkeypatch.setattr(peft_folders, "write_tensors", halved)
+    result = run("export", tmp_path / "peft", "--format", "peft", "-o", tmp_path / "back")
+    assert result.status == 1 and "would give other scores" in result.err
+    assert not (tmp_path / "back").exists()
 
 
 def test_variants_that_would_be_misread_are_refused(tmp_path):
