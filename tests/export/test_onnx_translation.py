@@ -54,6 +54,7 @@ FUNCTIONS = {
     "scatters": lambda x, n, _: x.at[:, 0, 2].set(7).at[..., np.array([1, 1, 5])].add(x[..., :3]),
     "reversal": lambda x, n, _: jax.lax.cumsum(jnp.flip(x, (1, 2)), 1, reverse=True)[..., ::3],
     "logic": lambda x, n, _: jnp.where(x > 0, x > 1, (x != 0).all(1, keepdims=True)) * jnp.round(x) ** 3,
+    "activations": lambda x, n, _: jax.nn.softplus(x) + jax.nn.elu(x) + jax.nn.gelu(x, approximate=False),
     "spectra": lambda x, n, _: (lambda s: s.real + 2 * s.imag)(jnp.fft.rfft(x, 32)),
     "convolutions": lambda x, n, k: jax.lax.conv_general_dilated(
         x, k[:12].reshape(3, 8, 8), (2,), [(3, 1)], None, (2,), ("NWC", "WIO", "NWC"), 2

@@ -10,6 +10,7 @@ import numpy as np
 from jaxspeech.export.onnx.graph import Graph
 
 _Rule = Callable[..., str]
+_ONE = np.array(1, np.float32)
 _RENAMED = {
     **{name: name.title() for name in ("abs", "add", "and", "ceil", "cos", "div", "erf", "exp", "floor")},
     **{name: name.title() for name in ("log", "max", "min", "mul", "neg", "not", "or", "pow", "sign")},
@@ -59,7 +60,10 @@ ELEMENTWISE: dict[str, _Rule] = {
     **{name: _renamed(kind) for name, kind in _RENAMED.items()},
     "clamp": lambda graph, _, low, values, high: graph.add("Min", graph.add("Max", values, low), high),
     "convert_element_type": _convert,
+    "erfc": lambda graph, _, values: graph.add("Sub", _ONE, graph.add("Erf", values)),
+    "expm1": lambda graph, _, values: graph.add("Sub", graph.add("Exp", values), _ONE),
     "integer_pow": _power,
+    "log1p": lambda graph, _, values: graph.add("Log", graph.add("Add", values, _ONE)),
     "ne": lambda graph, _, left, right: graph.add("Not", graph.add("Equal", left, right)),
     "rem": lambda graph, _, left, right: graph.add("Mod", left, right, fmod=1),
     "round": _round,

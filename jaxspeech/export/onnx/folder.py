@@ -41,6 +41,8 @@ def write_folder(bundle: Bundle, folder: Path, int8: bool) -> None:
     for quantized in (False, True)[: 1 + int8]:
         if (content := network.serialized(metadata, quantized)) is not None:
             agreement.check(_program([*front.values(), content], stride), quantized)
+        elif int8 and not quantized:
+            _log.warning("in float32 it is over the 2 GiB of an ONNX file, so it is checked only loosely")
     if content is None:
         raise InputError(f"is over the 2 GiB of an ONNX file; try {'--format jax' if int8 else '--int8'}")
     for name, each in (front | {"model.onnx": content}).items():
