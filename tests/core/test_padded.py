@@ -21,8 +21,9 @@ def test_floats_cannot_be_lengths_or_masks_even_under_jit(dtype):
         jax.jit(Padded.from_mask)(values, mask)
     with pytest.raises(TypeError, match="lengths"):
         jax.jit(lambda lengths: window_counts(lengths, 2, 2))(lengths)
+    square = jnp.zeros((2, 1, 4, 4))
     with pytest.raises(TypeError, match="mask"):
-        jax.jit(lambda mask: attend(jnp.zeros((2, 1, 4, 4)), jnp.zeros((2, 1, 4, 3)), mask, FLOAT32))(mask)
+        jax.jit(lambda mask: attend(lambda _: square, 4, square, mask, FLOAT32))(mask)
 
 
 def test_casting_the_whole_tree_is_refused():

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from jaxspeech.core.loading import Position
-from jaxspeech.data import loader
+from jaxspeech.data import audio, loader
 from jaxspeech.data.audio import audio_blocks
 from jaxspeech.data.examples import Example
 from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket, Mix, PlannedBatch
@@ -81,7 +81,7 @@ def test_a_file_far_longer_than_its_row_says_is_named_and_not_decoded_whole(tmp_
             decoded.append(len(block))
             yield block
 
-    monkeypatch.setattr(loader, "audio_blocks", counted)
+    monkeypatch.setattr(audio, "audio_blocks", counted)
     (problem,) = load(tmp_path / "a.wav").unreadable
     assert problem == "m.jsonl:1: the audio lasts 600.00 s, not the 0.50 s stated for it"
     assert 0 < sum(decoded) < 120 * 8000

@@ -160,5 +160,8 @@ def test_every_command_is_run_or_has_a_reason_not_to_be():
 def test_every_module_and_test_that_a_page_says_to_run_exists():
     text = "\n".join(page.read_text() for page in PAGES)
     modules = re.findall(r"python -m ((?:benchmarks|examples|tests)[\w.]*)", text)
-    paths = [*(module.replace(".", "/") for module in modules), *re.findall(r"\btests/[\w/]+", text)]
+    paths = [
+        *(module.replace(".", "/") for module in modules),
+        *re.findall(r"\btests/[\w/]+(?:\.\w+)?", text),
+    ]
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / f"{path}.py").exists()] == []

@@ -48,7 +48,7 @@ def test_a_query_that_may_see_nothing_has_zero_values_and_gradients_in_half_prec
     policy = Precision.parse(precision).policy_at("")
 
     def total(scores, values):
-        mixed = attend(scores, values, jnp.asarray(mask), policy, allowed=jnp.asarray(allowed))
+        mixed = attend(lambda _: scores, 3, values, jnp.asarray(mask), policy, allowed=jnp.asarray(allowed))
         return mixed.sum(), mixed
 
     gradients, mixed = jax.device_get(jax.jit(jax.grad(total, (0, 1), has_aux=True))(100 * scores, values))
