@@ -13,6 +13,8 @@ import jmp
 from jaxspeech.core.errors import InputError
 
 FLOAT32_SCOPE = "always_float32"
+# Marks products that half precision serves, but int8 does not.
+UNQUANTIZED_SCOPE = "never_int8"
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 FLOAT32 = jmp.get_policy("float32")
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float32
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import PolicyModule, parameter
+from jaxspeech.core.policy import UNQUANTIZED_SCOPE
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.attention import Queries, Scores, attend, by_key_position, by_legacy_shift, reached
@@ -85,7 +86,10 @@ class SelfAttention(Heads):
         self.value = Linear(width, width)
 
     def __call__(self, inputs: Padded, keys: Keys | None) -> Float32[Array, "batch time width"]:
-        query, key, value = (layer(inputs.values) for layer in (self.query, self.key, self.value))
+        query = self.query(inputs.values)
+        with jax.named_scope(UNQUANTIZED_SCOPE):
+            key = self.key(inputs.values)
+        value = self.value(inputs.values)
         # Softmax ignores what all keys share, but rounding does not: without this, the last layer
         # of wav2vec2-base-960h has scores near 20,000 that differ by a few units.
         key -= jax.lax.stop_gradient(inputs.with_values(key).mean())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.policy import always_float32
+from jaxspeech.core.policy import UNQUANTIZED_SCOPE, always_float32
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -80,9 +80,18 @@ def test_int8_is_close_and_ignores_a_loud_neighbour():
     np.testing.assert_array_equal(found[:1], run(values[:1], lengths[:1]))
 
 
-def test_int8_leaves_what_must_be_float32():
+def test_int8_spends_all_its_levels_on_inputs_of_one_sign():
+    run, (values, lengths) = translated(lambda x, n, k: x @ k, int8=True), batch_of(2, 50)
+    rounded = run(np.eye(16, dtype=np.float32)[None], np.array([16]))[0]
+    np.testing.assert_allclose(rounded, KERNEL, atol=0.04)
+    both, one = (np.std(run(each, lengths) - each @ rounded) for each in (values, abs(values)))
+    assert one < 0.7 * both
+
+
+@pytest.mark.parametrize("scope", [always_float32, lambda: jax.named_scope(UNQUANTIZED_SCOPE)])
+def test_int8_leaves_what_is_marked(scope):
     def exact(values, lengths, kernel):
-        with always_float32():
+        with scope():
             return values @ kernel
 
     values, lengths = batch_of(2, 5)

@@ -10,7 +10,7 @@ from jaxspeech.export.onnx.graph import Graph, Value
 
 # Without VNNI, x86 adds two products in int16: 2 * 255 * 64 is the most that fits.
 _LARGEST_WEIGHT = 64
-_LARGEST_INPUT = 127
+_INPUT_STEPS = np.array(253, np.float32)
 _ZERO = np.array(128, np.uint8)
 _TINY = np.array(1e-30, np.float32)
 _NARROWEST = 16
@@ -22,9 +22,25 @@ def worth_quantizing(kernel: np.ndarray) -> bool:
 
 
 def int8_product(graph: Graph, frames: Value | str, kernel: np.ndarray) -> str:
+    # Large inputs tend to meet small rows of the kernel, so moving some scale across narrows both ranges.
+    balance = np.maximum(np.square(kernel).mean(axis=1), _TINY) ** 0.25
+    kernel = kernel / balance[:, None]
     kernel_steps = np.maximum(abs(kernel).max(axis=0), _TINY) / _LARGEST_WEIGHT
-    peaks = graph.add("Max", graph.add("ReduceMax", graph.add("Abs", frames), graph.sizes([-1])), _TINY)
-    steps = graph.add("Div", peaks, np.array(_LARGEST_INPUT, np.float32))
-    levels = graph.add("QuantizeLinear", graph.add("Div", frames, steps), np.ones((), np.float32), _ZERO)
-    sums = graph.add("MatMulInteger", levels, np.rint(kernel / kernel_steps).astype(np.int8), _ZERO)
-    return graph.add("Mul", graph.add("Mul", graph.cast(sums, np.float32), kernel_steps), steps)
+    weights = np.rint(kernel / kernel_steps)
+    levels, middles, steps = _levels(graph, graph.add("Mul", frames, balance))
+    sums = graph.cast(graph.add("MatMulInteger", levels, weights.astype(np.int8), _ZERO), np.float32)
+    sums = graph.add("Add", sums, graph.add("Mul", middles, weights.sum(axis=0)))
+    return graph.add("Mul", graph.add("Mul", sums, kernel_steps), steps)
+
+
+def _levels(graph: Graph, frames: str) -> tuple[str, str, str]:
+    """Each frame as whole steps from the middle of its range. Zero, which is common, stays exact."""
+    last = graph.sizes([-1])
+    high = graph.add("Max", graph.add("ReduceMax", frames, last), _TINY)
+    low = graph.add("Min", graph.add("ReduceMin", frames, last), np.array(-_TINY))
+    steps = graph.add("Div", graph.add("Sub", high, low), _INPUT_STEPS)
+    middles = graph.add(
+        "Round", graph.add("Div", graph.add("Add", high, low), graph.add("Add", steps, steps))
+    )
+    centred = graph.add("Sub", graph.add("Div", frames, steps), middles)
+    return graph.add("QuantizeLinear", centred, np.ones((), np.float32), _ZERO), middles, steps

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from jax.extend.core import Literal
 
-from jaxspeech.core.policy import FLOAT32_SCOPE
+from jaxspeech.core.policy import FLOAT32_SCOPE, UNQUANTIZED_SCOPE
 from jaxspeech.export.onnx.elementwise import ELEMENTWISE
 from jaxspeech.export.onnx.graph import Graph, Tensor, Value, declared, is_static
 from jaxspeech.export.onnx.movement import MOVEMENT, stack, unstack
@@ -30,7 +30,8 @@ def translate(graph: Graph, program: Any, inputs: Sequence[Value]) -> list[Value
 
     int8 = graph.int8
     for equation in jaxpr.eqns:
-        graph.int8 = int8 and FLOAT32_SCOPE not in str(equation.source_info.name_stack)
+        scopes = str(equation.source_info.name_stack)
+        graph.int8 = int8 and FLOAT32_SCOPE not in scopes and UNQUANTIZED_SCOPE not in scopes
         results = _apply(graph, equation, [read(atom) for atom in equation.invars])
         for variable, result in zip(equation.outvars, results, strict=True):
             shape, dtype = variable.aval.shape, variable.aval.dtype
