@@ -97,7 +97,10 @@ class Reader:
         if key in self._trained:
             shutil.copytree(self._trained[key], folder)
             return
-        sizes = {} if config.init else TINY[config.model["family"]]
+        from_a_shrunk_run = (config.init or "").startswith("runs/") and "encoder" in config.model
+        sizes = {} if config.init and not from_a_shrunk_run else TINY[config.model["family"]]
+        if sizes and config.model.get("encoder", {}).get("kind") == "sanm":
+            sizes = sizes | {"encoder.layers": 2}  # its least
         small = ["train.steps=2", "train.accumulate=1", "data.buckets=1", "data.batch_utterances=4"]
         tiny = [f"model.{size}={value}" for size, value in sizes.items()]
         self._succeed("train", *arguments, *small, *tiny, f"output={folder}")
