@@ -1,21 +1,30 @@
 """A model's name to a folder on this machine."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import huggingface_hub
 import jax
+from huggingface_hub import constants
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.core.files import read_json, user_path
 from jaxspeech.core.remote import fetched, is_remote
 from jaxspeech.weights.adapter import ADAPTER_FILE
 from jaxspeech.weights.names import PRETRAINED
-from jaxspeech.weights.snapshots import note_snapshot, recent_snapshot
+from jaxspeech.weights.snapshots import cached_snapshot, note_snapshot, recent_snapshot
 from jaxspeech.weights.tensors import WEIGHT_FILES, holds_weights
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_SMALL_FILES = ("*.json", "sentencepiece.model", "seg_dict")
+# Only what some reader opens: a repository may also hold a trainer's logs or a data set's lists.
+_SMALL_FILES = (
+    *("config.json", "vocabulary.json", "lm.json", "lm.arpa.gz", "sentencepiece.model"),
+    *("vocab.json", "added_tokens.json", "special_tokens_map.json", "tokenizer.json", "*.index.json"),
+    *("tokenizer_config.json", "preprocessor_config.json", "processor_config.json", "adapter_config.json"),
+    *("configuration.json", "tokens.json", "bpe.model", "seg_dict"),
+)
 # For each kind of weights, best first: the files that show it is there, and the files to fetch.
 _WEIGHT_KINDS = (
     (WEIGHT_FILES[:2], ("model.safetensors", "model-*-of-*.safetensors")),
@@ -68,34 +77,43 @@ def resolve_folder(name: str) -> Path:
         raise InputError(
             f"model {name!r} not found in the folder {str(path.parent)!r} (the Hub was not asked)"
         )
-    if not (folder := recent_snapshot(name)):
-        note_snapshot(name, folder := _fetch(name))
-    return folder
+    return recent_snapshot(name) or _fetch(name)
 
 
 def _fetch(name: str) -> Path:
+    """File by file, as transformers does: a mirror may lack the listing that `snapshot_download` needs."""
+    try:
+        about = huggingface_hub.model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:  # the client lets its transport's errors through
+        if not (folder := cached_snapshot(name)):
+            raise InputError(f"model {name!r} {_explain(error)}") from error
+        return folder
+    offered = [file.rfilename for file in about.siblings or () if "/" not in file.rfilename]
+    index = _download(name, offered, ["configuration.json"])
     for markers, patterns in _WEIGHT_KINDS:
-        folder = _snapshot(name, [*_SMALL_FILES, *patterns])
-        if "model.pt" in markers and (listed := _listed_files(folder / "configuration.json")):
-            return _snapshot(name, [*_SMALL_FILES, *patterns, *listed])
-        if any((folder / marker).exists() for marker in markers):
+        listed = _listed_files(index / "configuration.json") if index and "model.pt" in markers else []
+        wanted = [*_SMALL_FILES, *patterns, *listed]
+        if set(offered) & {*markers, *listed} and (folder := _download(name, offered, wanted)):
+            note_snapshot(name, folder)
             return folder
-    raise InputError(
-        f"model {name!r} has no model.safetensors, pytorch_model.bin or model.pt on the Hub or in its cache"
-    )
+    raise InputError(f"model {name!r} has no model.safetensors, pytorch_model.bin or model.pt on the Hub")
 
 
 def _listed_files(index: Path) -> list[str]:
     """FunASR's index may give its files other names."""
-    listed = read_json(index).get("file_path_metas") if index.is_file() else None
+    listed = read_json(index).get("file_path_metas")
     return [name for name in jax.tree.leaves(listed) if isinstance(name, str)]
 
 
-def _snapshot(name: str, patterns: list[str]) -> Path:
+def _download(name: str, offered: list[str], patterns: Iterable[str]) -> Path | None:
+    wanted = {file for pattern in patterns for file in offered if fnmatchcase(file, pattern)}
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        folders = {Path(huggingface_hub.hf_hub_download(name, file)).parent for file in sorted(wanted)}
     except Exception as error:  # the client lets its transport's and the file system's errors through
         raise InputError(f"model {name!r} {_explain(error)}") from error
+    if len(folders) > 1:
+        raise InputError(f"model {name!r} changed on the Hub while it was fetched; try again")
+    return next(iter(folders), None)
 
 
 def _explain(error: Exception) -> str:
@@ -105,8 +123,4 @@ def _explain(error: Exception) -> str:
         return "is gated; accept its terms on the Hub, then log in with hf auth login"
     if isinstance(error, errors.RepositoryNotFoundError):
         return "not found: no such folder, and no such model on the Hub (a private one needs hf auth login)"
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        return (
-            "is not a folder, is not in the cache, and could not be fetched from the Hub; check the network"
-        )
-    return f"could not be fetched from the Hub: {first_line(error)}"
+    return f"is not a folder, is not in the cache, and could not be fetched from the Hub: {first_line(error)}"

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import huggingface_hub
 from huggingface_hub import constants
 
 from jaxspeech.core.cache import cache_folder
@@ -14,7 +13,6 @@ from jaxspeech.core.files import write_atomic
 # Change the name whenever a note's content does, or more kinds of files are fetched.
 _FOLDER = "hub-v1"
 _FRESH_SECONDS = 24 * 3600
-_PATIENCE_SECONDS = 3
 
 
 def recent_snapshot(name: str) -> Path | None:
@@ -25,12 +23,17 @@ def recent_snapshot(name: str) -> Path | None:
     return None
 
 
+def cached_snapshot(name: str) -> Path | None:
+    """Of any age, and perhaps not whole: for when the Hub does not answer."""
+    with suppress(OSError, ValueError):
+        if (folder := _main_snapshot(name)).is_dir():
+            return folder
+    return None
+
+
 def note_snapshot(name: str, folder: Path) -> None:
-    """With no network, the client gives whatever part of a model it has, so the Hub must answer first."""
-    with suppress(Exception):  # the client lets its transport's errors through
-        if folder.samefile(cached := _main_snapshot(name)) and (
-            huggingface_hub.model_info(name, timeout=_PATIENCE_SECONDS).sha == cached.name
-        ):
+    with suppress(OSError, ValueError):
+        if folder.samefile(cached := _main_snapshot(name)):
             _note(name).parent.mkdir(parents=True, exist_ok=True)
             write_atomic(_note(name), memoryview(_listing(cached)))
 

@@ -1,3 +1,4 @@
+import re
 import time
 from pathlib import Path
 from unittest.mock import Mock
@@ -5,34 +6,39 @@ from unittest.mock import Mock
 import huggingface_hub
 import pytest
 from huggingface_hub import errors
-from huggingface_hub.utils import filter_repo_objects
 
+import jaxspeech
 from jaxspeech.core.errors import InputError
 from jaxspeech.weights.hub import resolve_folder
 
 SMALL = ["config.json", "sentencepiece.model"]
-UNWANTED = ["tf_model.h5", "training_args.bin", "language_model/attrs.json"]
+UNWANTED = ["tf_model.h5", "training_args.bin", "trainer_state.json", "language_model/attrs.json"]
 SHARDS = ["pytorch_model.bin.index.json", "pytorch_model-00001-of-00001.bin"]
 FUNASR = ["model.pt", "config.yaml", "tokens.json", "am.mvn", "seg_dict"]
+SNAPSHOT = Path("hub/models--owner--model/snapshots", "a" * 40)
 
 
 @pytest.fixture
 def client(tmp_path, monkeypatch):
+    """The call that lists a model's files, which every fetch starts with."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock())
-    return huggingface_hub.snapshot_download
+    monkeypatch.setenv("JAXSPEECH_CACHE", str(tmp_path / "ours"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "model_info", Mock())
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=download))
+    return huggingface_hub.model_info
+
+
+def download(name, file):
+    for folder in (SNAPSHOT, refs := SNAPSHOT.parents[1] / "refs"):
+        folder.mkdir(parents=True, exist_ok=True)
+    (refs / "main").write_text(SNAPSHOT.name)
+    (SNAPSHOT / file).write_text('{"file_path_metas": {"init_param": "best.pb"}}')
+    return str((SNAPSHOT / file).resolve())
 
 
 def serve(client, files):
-    def download(name, allow_patterns, ignore_patterns):
-        Path("snapshot").mkdir(exist_ok=True)
-        for file in filter_repo_objects(
-            files, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns
-        ):
-            Path("snapshot", file).touch()
-        return "snapshot"
-
-    client.side_effect = download
+    client.return_value = Mock(siblings=[Mock(rfilename=file) for file in files])
 
 
 @pytest.mark.parametrize(
@@ -49,10 +55,18 @@ def test_only_small_files_and_one_kind_of_weights_are_fetched(client, offered, f
     assert {path.name for path in resolve_folder("owner/model").iterdir()} == {*SMALL, *fetched}
 
 
+def test_every_small_file_that_a_reader_of_models_names_is_fetched(client):
+    readers = ["models/**/*.py", "text/*.py", "weights/tensors.py", "recipe/teacher.py", "own/*.py", "zoo.py"]
+    source = "".join(
+        path.read_text() for each in readers for path in Path(jaxspeech.__file__).parent.glob(each)
+    )
+    named = {"model.safetensors", *re.findall(r'"(\w[\w.]*\.(?:json|gz|model))"', source)}
+    serve(client, named)
+    assert len(named) > 10 and {path.name for path in resolve_folder("owner/model").iterdir()} == named
+
+
 def test_files_that_a_funasr_index_names_are_fetched(client):
-    Path("snapshot").mkdir()
-    Path("snapshot/configuration.json").write_text('{"file_path_metas": {"init_param": "best.pb"}}')
-    serve(client, ["best.pb", "other.pb"])
+    serve(client, ["configuration.json", "best.pb", "other.pb"])
     assert {path.name for path in resolve_folder("owner/model").iterdir()} == {
         "configuration.json",
         "best.pb",
@@ -91,8 +105,10 @@ def test_a_missing_local_path_never_reaches_the_hub(client, name):
         (RuntimeError("reset\nmore"), "reset"),
     ],
 )
-def test_a_failure_is_one_line(client, error, message):
-    client.side_effect = error
+@pytest.mark.parametrize("call", ["model_info", "hf_hub_download"])
+def test_a_failure_is_one_line(client, call, error, message):
+    serve(client, ["model.safetensors"])
+    getattr(huggingface_hub, call).side_effect = error
     with pytest.raises(InputError, match=rf"^model 'owner/model' .*{message}.*$"):
         resolve_folder("owner/model")
 
@@ -106,30 +122,28 @@ def test_a_cached_pytorch_model_is_found_offline(tmp_path, monkeypatch):
     (repository / "refs" / "main").write_text(snapshot.name)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.HfApi, "repo_info", Mock(side_effect=errors.OfflineModeIsEnabled()))
+    monkeypatch.setattr(huggingface_hub, "model_info", Mock(side_effect=errors.OfflineModeIsEnabled()))
     assert resolve_folder("owner/model") == snapshot
 
 
+def test_files_of_two_revisions_are_not_mixed(client):
+    serve(client, ["config.json", "model.safetensors"])
+    huggingface_hub.hf_hub_download.side_effect = ["old/config.json", "new/model.safetensors"]
+    with pytest.raises(InputError, match="changed on the Hub"):
+        resolve_folder("owner/model")
+
+
 @pytest.fixture
-def cached(client, tmp_path, monkeypatch):
+def cached(client):
     """A model that has just been fetched."""
-    repository = tmp_path / "hub/models--owner--model"
-    (snapshot := repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
-    for name in ("config.json", "model.safetensors"):
-        (snapshot / name).touch()
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(snapshot.name)
-    monkeypatch.setenv("JAXSPEECH_CACHE", str(tmp_path / "ours"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(repository.parent))
-    monkeypatch.setattr(huggingface_hub, "model_info", Mock(return_value=Mock(sha=snapshot.name)))
-    client.return_value = str(snapshot)
-    assert resolve_folder("owner/model") == snapshot and client.call_count == 1
-    return snapshot
+    serve(client, ["config.json", "model.safetensors"])
+    assert resolve_folder("owner/model") == SNAPSHOT.resolve() and client.call_count == 1
+    return SNAPSHOT.resolve()
 
 
 def test_the_hub_is_not_asked_again_for_a_day(client, cached, monkeypatch):
     assert resolve_folder("owner/model") == cached
-    assert client.call_count == huggingface_hub.model_info.call_count == 1
+    assert client.call_count == 1
     tomorrow = time.time() + 25 * 3600
     monkeypatch.setattr(time, "time", lambda: tomorrow)
     assert resolve_folder("owner/model") == cached and client.call_count == 2
@@ -137,6 +151,8 @@ def test_the_hub_is_not_asked_again_for_a_day(client, cached, monkeypatch):
 
 def test_a_model_that_lost_a_file_is_asked_for_until_the_hub_has_answered(client, cached):
     (cached / "config.json").unlink()
-    huggingface_hub.model_info.side_effect = ConnectionError
+    client.side_effect = ConnectionError
     for calls in (2, 3):
         assert resolve_folder("owner/model") == cached and client.call_count == calls
+    client.side_effect = None
+    assert (resolve_folder("owner/model") / "config.json").exists()
