@@ -35,9 +35,9 @@ class Heads(PolicyModule):
 
     on_weights: Callable[[Float32[Array, "batch query time"]], None] | None = None
 
-    def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float) -> None:
-        self.query = Linear(inputs, width)
-        self.output = Linear(width, width)
+    def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float, bias: bool = True) -> None:
+        self.query = Linear(inputs, width, bias)
+        self.output = Linear(width, width, bias)
         self.heads = heads
         self.scale = (width // heads) ** -0.5
         self.dropout_rate = dropout_rate
@@ -84,12 +84,14 @@ class Attention(Heads):
 
 
 class SelfAttention(Heads):
-    def __init__(self, width: int, heads: int, dropout_rate: float) -> None:
-        super().__init__(width, width, heads, dropout_rate)
-        self.key = Linear(width, width)
-        self.value = Linear(width, width)
+    def __init__(self, width: int, heads: int, dropout_rate: float, bias: bool = True) -> None:
+        super().__init__(width, width, heads, dropout_rate, bias)
+        self.key = Linear(width, width, bias)
+        self.value = Linear(width, width, bias)
 
-    def __call__(self, inputs: Padded, keys: Keys | None) -> Float32[Array, "batch time width"]:
+    def __call__(
+        self, inputs: Padded, keys: Keys | None, allowed: Bool[Array, "#batch query time"] | None = None
+    ) -> Float32[Array, "batch time width"]:
         query = self.query(inputs.values)
         with jax.named_scope(UNQUANTIZED_SCOPE):
             key = self.key(inputs.values)
@@ -99,7 +101,7 @@ class SelfAttention(Heads):
         key -= jax.lax.stop_gradient(inputs.with_values(key).mean())
         query, key, value = map(self._by_head, (query, key, value))
         scores = self._scores(query, key, inputs.lengths)
-        mixed = self._attend(scores, query.shape[2], value, inputs.mask, keys, None)
+        mixed = self._attend(scores, query.shape[2], value, inputs.mask, keys, allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
 
     def _scores(self, query: Array, key: Array, lengths: Lengths) -> Scores:
@@ -109,8 +111,10 @@ class SelfAttention(Heads):
 class RelativeSelfAttention(SelfAttention):
     """Transformer-XL's attention: a score for content, and one for the distance from query to key."""
 
-    def __init__(self, width: int, heads: int, dropout_rate: float, legacy: bool = False) -> None:
-        super().__init__(width, heads, dropout_rate)
+    def __init__(
+        self, width: int, heads: int, dropout_rate: float, legacy: bool = False, bias: bool = True
+    ) -> None:
+        super().__init__(width, heads, dropout_rate, bias)
         self.legacy = legacy
         self.position = Linear(width, width, bias=False)
         self.content_bias = parameter(heads, 1, width // heads)

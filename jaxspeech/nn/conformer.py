@@ -2,7 +2,7 @@
 
 import jax
 from flax import nnx
-from jaxtyping import Array, Float32
+from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
@@ -19,17 +19,18 @@ class ConvolutionModule(nnx.Module):
     Ordinary BatchNorm is avoided, because it makes an utterance's result depend on the rest of the batch.
     """
 
-    def __init__(self, width: int, taps: int, batch_norm: bool = False) -> None:
-        self.expand = Linear(width, 2 * width)
+    def __init__(self, width: int, taps: int, batch_norm: bool, bias: bool, causal: bool) -> None:
+        self.expand = Linear(width, 2 * width, bias)
         self.kernel = parameter(taps, width, deviation=(3 * taps) ** -0.5)
-        self.bias = parameter(width)
+        self.bias = parameter(width) if bias else None
         self.norm = FrozenBatchNorm(width) if batch_norm else LayerNorm(width)
-        self.output = Linear(width, width)
+        self.output = Linear(width, width, bias)
+        self.shift = (taps - 1) // 2 if causal else 0
 
     def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
         gated = inputs.with_values(jax.nn.glu(self.expand(inputs.values)))
-        mixed = depthwise_convolution(gated, self.kernel[...]).values + self.bias[...]
-        return self.output(jax.nn.silu(self.norm(mixed)))
+        mixed = depthwise_convolution(gated, self.kernel[...], self.shift).values
+        return self.output(jax.nn.silu(self.norm(mixed if self.bias is None else mixed + self.bias[...])))
 
 
 class ConformerBlock(Stackable):
@@ -45,25 +46,30 @@ class ConformerBlock(Stackable):
         epsilon: float = 1e-5,
         legacy_positions: bool = False,
         batch_norm: bool = False,
+        bias: bool = True,
+        convolution_bias: bool = True,
+        causal: bool = False,
     ) -> None:
         self.first_norm = LayerNorm(width, epsilon)
-        self.first_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
+        self.first_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate, bias)
         self.attention_norm = LayerNorm(width, epsilon)
-        self.attention = RelativeSelfAttention(width, heads, attention_dropout, legacy_positions)
+        self.attention = RelativeSelfAttention(width, heads, attention_dropout, legacy_positions, bias)
         self.convolution_norm = LayerNorm(width, epsilon)
-        self.convolution = ConvolutionModule(width, taps, batch_norm)
+        self.convolution = ConvolutionModule(width, taps, batch_norm, convolution_bias, causal)
         self.second_norm = LayerNorm(width, epsilon)
-        self.second_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate)
+        self.second_feed_forward = FeedForward(width, hidden, jax.nn.silu, dropout_rate, bias)
         self.final_norm = LayerNorm(width, epsilon)
         self.dropout_rate = dropout_rate
 
-    def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:
+    def __call__(
+        self, inputs: Padded, keys: Keys | None, allowed: Bool[Array, "1 query time"] | None = None
+    ) -> Padded:
         def drop(values: Array, name: str) -> Array:
             return dropout(values, self.dropout_rate, fold(keys, f"after {name}"))
 
         stream, padded = inputs.values, inputs.with_values
         stream += 0.5 * drop(self.first_feed_forward(self.first_norm(stream), fold(keys, "first")), "first")
-        attended = self.attention(padded(self.attention_norm(stream)), fold(keys, "attention"))
+        attended = self.attention(padded(self.attention_norm(stream)), fold(keys, "attention"), allowed)
         stream += drop(attended, "attention")
         stream += drop(self.convolution(padded(self.convolution_norm(stream))), "convolution")
         fed = self.second_feed_forward(self.second_norm(stream), fold(keys, "second"))

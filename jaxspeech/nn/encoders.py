@@ -14,8 +14,10 @@ from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths
 from jaxspeech.nn.attention import Attention
+from jaxspeech.nn.chunks import Chunks
 from jaxspeech.nn.conformer import ConformerBlock
 from jaxspeech.nn.layers import LayerNorm
+from jaxspeech.nn.separable_subsampling import SeparableSubsampling
 from jaxspeech.nn.stack import run_stacked, scan_layers, stacked
 from jaxspeech.nn.subsampling import Factor, Subsampling
 from jaxspeech.nn.transformer import EPSILON, EncoderBlock, Memory, Visible
@@ -75,28 +77,35 @@ class SubsampledEncoder(nnx.Module):
 
     def __init__(
         self,
-        subsampling: Subsampling,
+        subsampling: Subsampling | SeparableSubsampling,
         block: ConformerBlock | EncoderBlock,
         layers: int,
         dropout_rate: float,
         layer_drop: float,
         norm: LayerNorm | None = None,
+        scale_input: bool = True,
+        chunks: Chunks | None = None,
     ) -> None:
         self.subsampling, self.factor = subsampling, subsampling.factor
         self.blocks, self.norm = stacked(block, layers), norm
         self.dropout_rate, self.layer_drop = dropout_rate, layer_drop
+        self.input_scale = subsampling.width**0.5 if scale_input else 1.0
+        self.chunks = chunks or Chunks()
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return self.subsampling.output_lengths(lengths)
 
     def encode_features(self, features: Padded, keys: Keys | None) -> EncoderStates:
         frames, width = self.subsampling(features), self.subsampling.width
-        values, context = frames.values * width**0.5, []
+        values = frames.values * self.input_scale
+        context: Visible | Array | None = (
+            self.chunks.allowed(values.shape[1]) if self.chunks.enabled else None
+        )
         if isinstance(self.blocks, EncoderBlock):  # a Conformer block has relative positions of its own
             values += interleaved_sinusoids(jnp.arange(values.shape[1]), width)
-            context = [Visible(frames.mask)]
+            context = Visible(frames.mask)
         frames = frames.with_values(dropout(values, self.dropout_rate, fold(keys, "input")))
-        states = run_stacked(self.blocks, frames, fold(keys, "blocks"), self.layer_drop, *context)
+        states = run_stacked(self.blocks, frames, fold(keys, "blocks"), self.layer_drop, context)
         return states if self.norm is None else states.with_final(self.norm)
 
 

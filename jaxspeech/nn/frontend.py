@@ -18,6 +18,9 @@ from jaxspeech.ops.masking import SpecAugment
 
 # A band that the training audio leaves empty must not be magnified without bound.
 _SMALLEST_DEVIATION = 0.1
+_STANDARD_EPSILON = 1e-5
+
+Cmvn = Literal["global", "utterance", "standard", "none"]
 
 
 class Filterbank(Protocol):
@@ -38,12 +41,16 @@ class Filterbank(Protocol):
 
 
 class Frontend(Measured):
-    """The feature pipeline: filterbank, frame stacking, mean and variance normalisation, SpecAugment."""
+    """The feature pipeline: filterbank, frame stacking, mean and variance normalisation, SpecAugment.
+
+    With `cmvn` "global", the mean and deviation are measured on the training audio, and "utterance" first
+    subtracts each utterance's own mean. "standard" uses only the utterance's own mean and deviation.
+    """
 
     def __init__(
         self,
         fbank: Filterbank,
-        cmvn: Literal["global", "utterance"],
+        cmvn: Cmvn,
         spec_augment: SpecAugment,
         lfr: LowFrameRate | None = None,
     ) -> None:
@@ -53,8 +60,10 @@ class Frontend(Measured):
         self.lfr = lfr or LowFrameRate()
         self.width = fbank.bins * self.lfr.frames
         self.frame_seconds = self.lfr.stride * fbank.hop / fbank.sample_rate
-        self.mean = statistic(self.width, value=0.0)
-        self.deviation = statistic(self.width, value=1.0)
+        self.is_measured = cmvn in ("global", "utterance")
+        if self.is_measured:
+            self.mean = statistic(self.width, value=0.0)
+            self.deviation = statistic(self.width, value=1.0)
 
     def output_lengths(self, samples: Lengths) -> Lengths:
         return self.lfr.output_lengths(self.fbank.output_lengths(samples))
@@ -64,9 +73,12 @@ class Frontend(Measured):
         return self.spec_augment(features.with_values(self.normalize(features.values)), keys, self.lfr.frames)
 
     def normalize(self, features: Array) -> Array:
-        return (features - self.mean[...]) / self.deviation[...]
+        return (features - self.mean[...]) / self.deviation[...] if self.is_measured else features
 
     def measure(self, audio: Iterable[Padded]) -> dict[str, Array]:
+        if not self.is_measured:
+            return {}
+
         @jax.jit
         def sums(batch: Padded) -> tuple[Array, Array]:
             features = self._features(batch)
@@ -82,6 +94,16 @@ class Frontend(Measured):
 
     def _features(self, audio: Padded) -> Padded:
         features = self.fbank(audio)
-        return self.lfr(
-            features.with_values(features.values - features.mean()) if self.cmvn == "utterance" else features
-        )
+        if self.cmvn == "utterance":
+            features = features.with_values(features.values - features.mean())
+        return self.lfr(_standardized(features) if self.cmvn == "standard" else features)
+
+
+def _standardized(features: Padded) -> Padded:
+    """Gives each bin of each utterance a mean of 0 and an unbiased deviation of 1. A lone frame becomes 0."""
+    # Otherwise the mean of a constant bin would have a rounding error, which the division would magnify.
+    shifted = features.with_values(features.values - features.values[:, :1])
+    centred = features.with_values(shifted.values - shifted.mean()).filled()
+    variance = jnp.square(centred).sum(axis=1) / jnp.maximum(features.lengths - 1, 1)[:, None]
+    deviation = jnp.sqrt(jnp.maximum(variance, np.finfo(np.float32).tiny))
+    return features.with_values(centred / (deviation[:, None] + _STANDARD_EPSILON))

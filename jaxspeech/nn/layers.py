@@ -97,10 +97,15 @@ class Embedding(nnx.Module):
 
 class FeedForward(nnx.Module):
     def __init__(
-        self, width: int, hidden: int, activation: Callable[[Array], Array], dropout_rate: float
+        self,
+        width: int,
+        hidden: int,
+        activation: Callable[[Array], Array],
+        dropout_rate: float,
+        bias: bool = True,
     ) -> None:
-        self.expand = Linear(width, hidden)
-        self.contract = Linear(hidden, width)
+        self.expand = Linear(width, hidden, bias)
+        self.contract = Linear(hidden, width, bias)
         self.activation = activation
         self.dropout_rate = dropout_rate
 

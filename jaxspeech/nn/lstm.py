@@ -1,10 +1,11 @@
 """An LSTM layer whose state is not changed by padding."""
 
 from flax import nnx
+from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.lstm import recurrence
+from jaxspeech.ops.lstm import LstmState, next_state, recurrence
 
 
 class Lstm(nnx.Module):
@@ -22,3 +23,7 @@ class Lstm(nnx.Module):
         projected, recurrent = self.input(inputs.filled().swapaxes(0, 1)), self.recurrent
         outputs = recurrence(recurrent.policy, self.backward, projected, inputs.mask.T, recurrent.matrix())
         return inputs.with_values(outputs.swapaxes(0, 1))
+
+    def step(self, state: LstmState, inputs: Float32[Array, "batch input"]) -> LstmState:
+        """Reads one position, and returns the new output and cell."""
+        return next_state(state[1], self.input(inputs) + self.recurrent(state[0]))

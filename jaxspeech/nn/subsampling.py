@@ -1,6 +1,7 @@
 """Convolutional subsampling, which lowers the frame rate of features before an encoder."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 from flax import nnx
@@ -38,30 +39,34 @@ class Subsampling(nnx.Module):
         self.project.bias = parameter(width, deviation=0.02)
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
-        return window_counts(lengths, self._receptive_field, self.factor)
+        return window_counts(lengths, 2 * self.factor - 1, self.factor)
 
     def __call__(self, features: Padded) -> Padded:
         def convolve(span: Array) -> Array:
             first, *others = (getattr(self, name) for name in _CONVOLUTIONS[self.factor])
-            image: Array = first(_patches(span[..., None]))
+            image: Array = first(patches(span[..., None]))
             for convolution in others:
-                image = convolution(_patches(jax.nn.relu(image)))
+                image = convolution(patches(jax.nn.relu(image)))
             return image
 
-        values = features.filled()
-        budget = (_CPU_SPAN if tuned_for_cpu() else _ACCELERATOR_SPAN * jax.device_count()) // self.channels
-        if is_plain() or values.shape[0] * values.shape[1] <= 2 * budget:
-            image = convolve(values)
-        else:
-            image = map_spans(convolve, values, self._receptive_field, self.factor, budget)
+        image = by_spans(convolve, features.filled(), self.factor, self.channels)
         frames = self.project(jax.nn.relu(image).reshape(*image.shape[:2], -1))
         return Padded(frames, self.output_lengths(features.lengths))
 
-    @property
-    def _receptive_field(self) -> int:
-        return 2 * self.factor - 1
+
+def by_spans(convolve: Callable[[Any], Array], features: Any, factor: Factor, channels: int) -> Array:
+    """Runs `convolve`, unpadded convolutions that subsample by `factor`, on one span of time after another.
+
+    `features` is a (batch, time, ...) array, or a tuple of them. Short inputs are convolved whole.
+    """
+    budget = (_CPU_SPAN if tuned_for_cpu() else _ACCELERATOR_SPAN * jax.device_count()) // channels
+    rows, time = jax.tree.leaves(features)[0].shape[:2]
+    if is_plain() or rows * time <= 2 * budget:
+        return convolve(features)
+    return map_spans(convolve, features, 2 * factor - 1, factor, budget)
 
 
-def _patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, "batch frame band patch"]:
-    patches = windows(windows(image, 3, 2, axis=2), 3, 2, axis=1).swapaxes(2, 3)
-    return patches.reshape(*patches.shape[:3], -1)
+def patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, "batch frame band patch"]:
+    """Returns the flattened 3 x 3 patches that an unpadded convolution of stride 2 reads."""
+    squares = windows(windows(image, 3, 2, axis=2), 3, 2, axis=1).swapaxes(2, 3)
+    return squares.reshape(*squares.shape[:3], -1)

@@ -72,6 +72,23 @@ _shifted_sum.defvjp(
 )
 
 
+def halving_depthwise_convolution(
+    image: Float32[Array, "batch time bin channel"], kernel: Float32[Array, "3 3 channel"]
+) -> Float32[Array, "batch frame band channel"]:
+    """Convolves each channel of an image with a 3 x 3 kernel at stride 2, without padding, in float32."""
+    batch, time, bins, channels = image.shape
+    frames, bands = (time - 1) // 2, (bins - 1) // 2
+    # Reshaping stands in for strided slices, whose gradients are slow.
+    even = resized(resized(image, 2 * frames + 2), 2 * bands + 2, axis=2)
+    pairs = even.reshape(batch, frames + 1, 2, bands + 1, 2, channels)
+
+    def tap(row: int, column: int) -> Array:
+        down, across = slice(row // 2, row // 2 + frames), slice(column // 2, column // 2 + bands)
+        return pairs[:, down, row % 2, across, column % 2] * kernel[row, column]
+
+    return sum((tap(row, column) for row in range(3) for column in range(3)), jnp.zeros(()))
+
+
 def grouped_convolution(
     inputs: Padded, kernel: Float32[Array, "group taps input output"], policy: jmp.Policy
 ) -> Padded:

@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float32
 from jaxspeech.ops.product import linear
 from jaxspeech.ops.windows import states_before
 
-_State = tuple[Array, Array]
+# The output, and the cell.
+LstmState = tuple[Array, Array]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -32,10 +33,14 @@ def recurrence(
     return _forward(policy, reverse, projected, real, kernel)[0]
 
 
-def _advance(state: _State, gates: Array, real: Array) -> _State:
+def next_state(cell: Float32[Array, "batch width"], gates: Float32[Array, "batch gate"]) -> LstmState:
     input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
-    cell = _sigmoid(forget_gate) * state[1] + _sigmoid(input_gate) * jnp.tanh(candidate)
-    output = _sigmoid(output_gate) * jnp.tanh(cell)
+    cell = _sigmoid(forget_gate) * cell + _sigmoid(input_gate) * jnp.tanh(candidate)
+    return _sigmoid(output_gate) * jnp.tanh(cell), cell
+
+
+def _advance(state: LstmState, gates: Array, real: Array) -> LstmState:
+    output, cell = next_state(state[1], gates)
     return jnp.where(real[:, None], output, state[0]), jnp.where(real[:, None], cell, state[1])
 
 
@@ -45,8 +50,8 @@ def _sigmoid(values: Array) -> Array:
 
 def _forward(
     policy: jmp.Policy, reverse: bool, projected: Array, real: Array, kernel: Array
-) -> tuple[Array, tuple[_State, Array, Array, Array]]:
-    def step(state: _State, frame: tuple[Array, Array]) -> tuple[_State, tuple[_State, Array]]:
+) -> tuple[Array, tuple[LstmState, Array, Array, Array]]:
+    def step(state: LstmState, frame: tuple[Array, Array]) -> tuple[LstmState, tuple[LstmState, Array]]:
         gates = frame[0] + linear(state[0], kernel, policy)
         state = _advance(state, gates, frame[1])
         return state, (state, gates)
@@ -57,13 +62,13 @@ def _forward(
 
 
 def _backward(
-    policy: jmp.Policy, reverse: bool, saved: tuple[_State, Array, Array, Array], cotangent: Array
+    policy: jmp.Policy, reverse: bool, saved: tuple[LstmState, Array, Array, Array], cotangent: Array
 ) -> tuple[Array, None, Array]:
     states, gates, real, kernel = saved
     zeros, transposed = jnp.zeros_like(cotangent[0]), kernel.T
     before = states_before((zeros, zeros), states, reverse)
 
-    def step(later: _State, frame: tuple[_State, Array, Array, Array]) -> tuple[_State, Array]:
+    def step(later: LstmState, frame: tuple[LstmState, Array, Array, Array]) -> tuple[LstmState, Array]:
         _, pull = jax.vjp(partial(_advance, real=frame[2]), frame[0], frame[1])
         (to_output, to_cell), to_gates = pull((later[0] + frame[3], later[1]))
         return (to_output + linear(to_gates, transposed, policy), to_cell), to_gates

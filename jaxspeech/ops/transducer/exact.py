@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.term import Term
@@ -47,13 +47,24 @@ class UsableRows(NamedTuple):
             frames.filled(), states, with_last(labels, 0).values, frames.lengths, labels.lengths, usable
         )
 
-    def loss(self, arcs: Array, moves: Sequence[Move]) -> Term:
-        """Returns the negative log likelihood summed over the usable rows, with their total number of labels.
 
-        `arcs[row, t, u, m]` is the log probability of taking `moves[m]` at frame `t` after `u` labels.
-        """
-        by_row = log_likelihood(arcs, moves, self.frame_counts, self.label_counts)
-        return Term(jnp.where(self.usable, -by_row, 0).sum(), self.label_counts.sum())
+class Lattice(NamedTuple):
+    """`arcs[row, t, u, m]` is the log probability of taking `moves[m]` at frame `t` after `u` labels."""
+
+    rows: UsableRows
+    arcs: Float32[Array, "batch time position move"]
+    moves: Sequence[Move]
+
+    def loss(self) -> Term:
+        """Returns the negative log likelihood summed over the usable rows, with their number of labels."""
+        rows = self.rows
+        by_row = log_likelihood(self.arcs, self.moves, rows.frame_counts, rows.label_counts)
+        return Term(jnp.where(rows.usable, -by_row, 0).sum(), rows.label_counts.sum())
+
+    def posteriors(self) -> Float32[Array, "batch time position move"]:
+        """Returns the probability of each arc, given that the path writes the row's labels."""
+        gradient: Array = jax.grad(lambda arcs: self._replace(arcs=arcs).loss().total)(self.arcs)
+        return -gradient
 
 
 def rnnt_loss(
@@ -65,6 +76,10 @@ def rnnt_loss(
     frames at a time, to save memory. `states[:, u]` is the prediction network's output after `u` labels. A
     row with no frames, or with an invalid label, adds nothing.
     """
+    return rnnt_lattice(joint, frames, states, labels, blank).loss()
+
+
+def rnnt_lattice(joint: Joint, frames: Padded, states: Array, labels: Padded, blank: int) -> Lattice:
     outputs = check_blank(blank, joint_outputs(joint, frames.values, states))
     rows = UsableRows.of(frames, states, labels, (frames.lengths > 0) & are_tokens(labels, outputs, blank))
 
@@ -72,7 +87,7 @@ def rnnt_loss(
         logits = joint(block[:, :, None], rows.states[:, None])
         return chosen_log_probabilities(logits, (blank, rows.following[:, None]))
 
-    return rows.loss(by_blocks(arcs, states.shape[1] * outputs, rows.frames), RNNT_MOVES)
+    return Lattice(rows, by_blocks(arcs, states.shape[1] * outputs, rows.frames), RNNT_MOVES)
 
 
 def tdt_loss(
@@ -93,8 +108,19 @@ def tdt_loss(
     A row with no frames, or with an invalid label, adds nothing. If 0 is not among the durations, a row also
     needs more frames than labels.
     """
-    if 1 not in durations or min(durations) < 0 or len(set(durations)) < len(durations):
-        raise ValueError(f"`durations` must be distinct, not negative, and include 1, unlike {durations}")
+    return tdt_lattice(joint, frames, states, labels, blank, durations, sigma).loss()
+
+
+def tdt_lattice(
+    joint: Joint,
+    frames: Padded,
+    states: Array,
+    labels: Padded,
+    blank: int,
+    durations: Sequence[int],
+    sigma: float,
+) -> Lattice:
+    check_durations(durations)
     tokens = check_blank(blank, joint_outputs(joint, frames.values, states) - len(durations))
     fits = frames.lengths > (0 if 0 in durations else labels.lengths)
     rows = UsableRows.of(frames, states, labels, fits & are_tokens(labels, tokens, blank))
@@ -110,7 +136,12 @@ def tdt_loss(
         ]
         return jnp.stack(scores, axis=-1)
 
-    return rows.loss(by_blocks(arcs, states.shape[1] * tokens, rows.frames), moves)
+    return Lattice(rows, by_blocks(arcs, states.shape[1] * tokens, rows.frames), moves)
+
+
+def check_durations(durations: Sequence[int]) -> None:
+    if 1 not in durations or min(durations) < 0 or len(set(durations)) < len(durations):
+        raise ValueError(f"`durations` must be distinct, not negative, and include 1, unlike {durations}")
 
 
 def check_blank(blank: int, tokens: int) -> int:

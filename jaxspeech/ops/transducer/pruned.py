@@ -15,9 +15,8 @@ from jaxspeech.core.policy import always_float32
 from jaxspeech.core.term import Term
 from jaxspeech.ops import LOG_ZERO
 from jaxspeech.ops.labels import are_tokens
-from jaxspeech.ops.transducer.exact import RNNT_MOVES, UsableRows, check_blank
+from jaxspeech.ops.transducer.exact import RNNT_MOVES, Lattice, UsableRows, check_blank
 from jaxspeech.ops.transducer.joint import Joint, by_blocks, chosen_log_probabilities, joint_outputs
-from jaxspeech.ops.transducer.lattice import log_likelihood
 
 # A sharp alignment puts the band's centre on a multiple of 0.5. Rounding at 0.5 would then be a tie, which
 # float32 could break differently in another batch.
@@ -65,7 +64,10 @@ def pruned_rnnt_loss(
 
     in_band = by_blocks(arcs, band * tokens, rows.frames, starts)
     pruned_arcs = _on_lattice(in_band, starts, states.shape[1])
-    return {"simple": rows.loss(simple_arcs, RNNT_MOVES), "pruned": rows.loss(pruned_arcs, RNNT_MOVES)}
+    return {
+        "simple": Lattice(rows, simple_arcs, RNNT_MOVES).loss(),
+        "pruned": Lattice(rows, pruned_arcs, RNNT_MOVES).loss(),
+    }
 
 
 def _additive_arcs(
@@ -95,9 +97,7 @@ def _band_starts(arcs: Array, rows: UsableRows, band: int) -> Int32[Array, "batc
     adjusted so that a complete path survives: the first frame keeps position 0, the last frame keeps the
     final position, and consecutive frames have a position in common.
     """
-    posteriors = jax.grad(
-        lambda scores: log_likelihood(scores, RNNT_MOVES, rows.frame_counts, rows.label_counts).sum()
-    )(arcs)
+    posteriors = Lattice(rows, arcs, RNNT_MOVES).posteriors()
     leaves_at = (posteriors[..., 0] * jnp.arange(arcs.shape[2])).sum(axis=-1)
     centres = leaves_at - posteriors[..., 1].sum(axis=-1) / 2
     wanted = jnp.ceil(centres - (band - 1) / 2 - _ROUND_UP_FROM).astype(jnp.int32)

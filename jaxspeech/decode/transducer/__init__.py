@@ -1,0 +1,1 @@
+"""Searches and forced alignment for RNN-T and TDT transducers, on the device and in fixed shapes."""

@@ -1,0 +1,75 @@
+"""NeMo's log mel spectrogram, always computed in float32."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech.core.bounds import Positive, PositiveFloat, Share
+from jaxspeech.core.padded import Padded
+from jaxspeech.core.policy import always_float32
+from jaxspeech.core.types import Lengths
+from jaxspeech.ops.stft import power_spectrogram
+from jaxspeech.ops.windows import resized
+
+_ENERGY_FLOOR = 2.0**-24
+# Slaney's mel scale is linear up to this frequency, where it has reached 15 mels, and logarithmic above it.
+_KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
+_MELS_PER_LOG = 27 / np.log(6.4)
+
+
+@dataclass(frozen=True)
+class MelSpectrogram:
+    """Log mel energies. Frame `i` is centred on sample `i * hop` of the zero-padded audio."""
+
+    sample_rate: Positive = 16000
+    bins: Positive = 80
+    window_ms: PositiveFloat = 25.0
+    hop_ms: PositiveFloat = 10.0
+    preemphasis: Share = 0.97
+
+    def __post_init__(self) -> None:
+        if self.hop < 1 or self.size < 2:
+            raise ValueError("the window and the hop are too short for this sample rate")
+
+    @property
+    def size(self) -> int:
+        return round(self.sample_rate * self.window_ms / 1000)
+
+    @property
+    def hop(self) -> int:
+        return round(self.sample_rate * self.hop_ms / 1000)
+
+    @property
+    def points(self) -> int:
+        """The size of the FFT."""
+        return 1 << (self.size - 1).bit_length()
+
+    def output_lengths(self, lengths: Lengths) -> Lengths:
+        return jnp.asarray(lengths) // self.hop
+
+    def __call__(self, audio: Padded) -> Padded:
+        """Returns log mel energies shaped (batch, frame, bin), for samples from -1 to 1."""
+        samples = audio.filled().astype(jnp.float32)
+        previous = jnp.pad(samples[:, :-1], ((0, 0), (1, 0)))
+        emphasised = audio.with_values(samples - self.preemphasis * previous).filled()
+        centred = jnp.pad(emphasised, ((0, 0), ((self.size + 1) // 2, 0)))
+        extra = self.size - self.hop
+        whole = Padded(resized(centred, samples.shape[1] + max(extra, 0)), audio.lengths + extra)
+        power = power_spectrogram(whole, np.hanning(self.size).astype(np.float32), self.hop, self.points)
+        with always_float32():
+            energies = power.values @ slaney_filters(self.sample_rate, self.points, self.bins)
+        return Padded(jnp.log(energies + _ENERGY_FLOOR), self.output_lengths(audio.lengths))
+
+
+def slaney_filters(sample_rate: int, points: int, bins: int) -> np.ndarray:
+    """Returns triangular mel filters of equal area for an FFT of `points`, shaped (frequency, bin)."""
+    top = sample_rate / 2 / _KNEE_HERTZ
+    mels = np.linspace(0, _KNEE_MELS * min(top, 1) + _MELS_PER_LOG * np.log(max(top, 1)), bins + 2)
+    edges = _KNEE_HERTZ * np.where(
+        mels < _KNEE_MELS, mels / _KNEE_MELS, np.exp((mels - _KNEE_MELS) / _MELS_PER_LOG)
+    )
+    low, peak, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(points, 1 / sample_rate)[:, None]
+    triangles = np.maximum(0, np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)))
+    return np.asarray(triangles * 2 / (high - low), np.float32)
