@@ -13,6 +13,7 @@ from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phones import LEXICON_FILE, PhoneTokenizer
 from jaxspeech.text.pieces import DICTIONARY_FILE, PieceTokenizer
 from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
+from jaxspeech.text.tokenizer_json import DEFINITION_FILE, JsonTokenizer
 from jaxspeech.text.vocabulary import FORMAT_VERSION, VOCABULARY_FILE, Tokenizer, WordSpan
 
 __all__ = ["CharacterTokenizer", "SentencePieceTokenizer", "Tokenizer", "WordSpan", "load_tokenizer"]
@@ -49,6 +50,11 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
         if saved["maps_unknown"] and not any(entry.word.lower() == UNKNOWN for entry in entries):
             raise InputError(f"{LEXICON_FILE} has no {UNKNOWN} to map unknown words to")
         return PhoneTokenizer(tokens, blank, normalizer, entries, saved["silence"], saved["maps_unknown"])
+    if saved["kind"] == JsonTokenizer.kind:
+        restored = JsonTokenizer(tokens, blank, normalizer, read_text(folder / DEFINITION_FILE))
+        if tuple(restored.subwords.tokens) != tokens:
+            raise InputError(f"{DEFINITION_FILE} holds other tokens")
+        return restored
     if saved["kind"] != SentencePieceTokenizer.kind:
         raise InputError(f"unknown kind {saved['kind']!r}")
     tokenizer = _read_sentencepiece(folder / MODEL_FILE, normalizer)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -84,10 +84,8 @@ class Tokenizer(ABC):
         """
         spans: list[WordSpan] = []
         inside_word = False
-        for position, token_id in enumerate(ids):
-            if not 0 <= token_id < len(self):
-                raise InputError(f"id {token_id} is outside the vocabulary of {len(self)} tokens")
-            for character in self.spelling(int(token_id)):
+        for position, spelling in enumerate(self._spellings(map(self._checked, ids))):
+            for character in spelling:
                 if character.isspace():
                     inside_word = False
                     continue
@@ -95,6 +93,15 @@ class Tokenizer(ABC):
                 spans.append(WordSpan(begun.word + character, begun.first, position))
                 inside_word = True
         return spans
+
+    def _checked(self, token_id: int) -> int:
+        if not 0 <= token_id < len(self):
+            raise InputError(f"id {token_id} is outside the vocabulary of {len(self)} tokens")
+        return int(token_id)
+
+    def _spellings(self, ids: Iterable[int]) -> Iterator[str]:
+        """Yields the text that each token adds. Where tokens are bytes, that depends on the tokens before."""
+        return map(self.spelling, ids)
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.join(span.word for span in self.words(ids))

@@ -1,0 +1,124 @@
+"""Reads Parakeet's vocabulary from transformers' or NeMo's files, and writes transformers'."""
+
+import base64
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jaxspeech.core.errors import InputError, first_line, located
+from jaxspeech.io.files import write_atomic, write_json
+from jaxspeech.io.text_files import read_text
+from jaxspeech.text.characters import CharacterTokenizer
+from jaxspeech.text.subwords import SentencePieceTokenizer
+from jaxspeech.text.tokenizer_json import DEFINITION_FILE, WORD_START, JsonTokenizer, Subwords
+from jaxspeech.text.vocabulary import Tokenizer
+
+_PAD, _BLANK = "<pad>", "<blank>"
+# The released files mark most of these as ordinary symbols.
+_CONTROL = re.compile(rf"<\|.+\|>|{_PAD}|{_BLANK}")
+
+
+def from_transformers(folder: Path, size: int, blank: int) -> Tokenizer:
+    """Reads the `tokenizer.json` of a model with `size` tokens. The file may lack a blank that comes last."""
+    text = read_text(path := folder / DEFINITION_FILE)
+    with located(path):
+        subwords = _with_control(Subwords.parse(text))
+        if blank == len(subwords.tokens) == size - 1:
+            subwords = _with_blank(subwords)
+        # A pad token may follow the model's own.
+        if len(subwords.tokens) < size or not subwords.control.issuperset(subwords.tokens[size:]):
+            raise InputError(f"has {len(subwords.tokens)} tokens, but the model has {size}")
+        if not 0 <= blank < size or subwords.tokens[blank] not in subwords.control:
+            raise InputError(f"the model's blank is id {blank}, which is not a special token here")
+        return JsonTokenizer.build(replace(subwords, tokens=subwords.tokens[:size]), blank)
+
+
+def from_nemo(model: bytes) -> Tokenizer:
+    """Reads a SentencePiece model, and appends the blank as the last id."""
+    subwords = _with_blank(_with_control(_from_sentencepiece(model)))
+    return JsonTokenizer.build(subwords, len(subwords.tokens) - 1)
+
+
+def save_for_transformers(tokenizer: Tokenizer, folder: Path, ctc: bool) -> None:
+    """Writes the files of a `ParakeetTokenizer` with the same ids.
+
+    Its pad token is the blank, unless the model is a transducer whose vocabulary has a `<pad>` besides.
+    """
+    subwords, own = as_subwords(tokenizer), tokenizer.tokens[tokenizer.blank]
+    # The processor takes a model for a transducer if, and only if, it has a token named <blank>.
+    blank = _PAD if ctc else _BLANK
+    subwords = subwords.renamed({name: _unused(name, subwords) for name in (blank, _BLANK)} | {own: blank})
+    settings = {
+        "tokenizer_class": "ParakeetTokenizer",
+        "processor_class": "ParakeetProcessor",
+        "clean_up_tokenization_spaces": False,
+        "pad_token": _PAD if _PAD in subwords.tokens else blank,
+        "unk_token": subwords.unknown,
+    }
+    write_atomic(folder / DEFINITION_FILE, subwords.definition())
+    write_json(folder / "tokenizer_config.json", settings)
+
+
+def as_subwords(tokenizer: Tokenizer) -> Subwords:
+    """Returns a subword model with the tokeniser's ids. That of characters also starts a text with a gap."""
+    if isinstance(tokenizer, JsonTokenizer):
+        return tokenizer.subwords
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        return _from_sentencepiece(tokenizer.model)
+    if not isinstance(tokenizer, CharacterTokenizer) or WORD_START in tokenizer.tokens:
+        raise InputError(
+            f"a tokenizer.json cannot hold these tokens, of the kind {tokenizer.kind}; "
+            "train with tokenizer.kind=sentencepiece"
+        )
+    tokens = [WORD_START if token == tokenizer.delimiter else token for token in tokenizer.tokens]
+    control = frozenset(token for number, token in enumerate(tokens) if not tokenizer.spelling(number))
+    return Subwords(tokens, control)
+
+
+def _from_sentencepiece(model: bytes) -> Subwords:
+    from google.protobuf.message import DecodeError
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    try:
+        proto = ModelProto.FromString(model)
+    except DecodeError as error:
+        raise InputError(f"not a SentencePiece model: {first_line(error)}") from error
+    trainer, kinds = proto.trainer_spec, ModelProto.SentencePiece
+    if not proto.pieces or not all(piece.piece and isinstance(piece.piece, str) for piece in proto.pieces):
+        raise InputError("not a SentencePiece model: it has no pieces, or one that is not text")
+    if trainer.model_type == trainer.WORD or trainer.treat_whitespace_as_suffix:
+        raise InputError("a SentencePiece model of whole words, or one that marks word ends, is unsupported")
+
+    def named(*wanted: int) -> frozenset[str]:
+        return frozenset(piece.piece for piece in proto.pieces if piece.type in wanted)
+
+    scores = {piece.piece: piece.score for piece in proto.pieces}
+    table = base64.b64encode(proto.normalizer_spec.precompiled_charsmap).decode()
+    subwords = Subwords(
+        [piece.piece for piece in proto.pieces],
+        named(kinds.UNKNOWN, kinds.CONTROL, kinds.UNUSED),
+        min(named(kinds.UNKNOWN), default=None),
+        symbols=named(kinds.USER_DEFINED),
+        rules={"type": "Precompiled", "precompiled_charsmap": table} if table else None,
+    )
+    if trainer.model_type == trainer.UNIGRAM:
+        return replace(subwords, scores=scores)
+    # SentencePiece's BPE joins whichever neighbours give the piece with the best score.
+    pieces = named(kinds.NORMAL)
+    ranked = sorted(pieces, key=lambda piece: (-scores[piece], piece))
+    halves = ((piece[:cut], piece[cut:]) for piece in ranked for cut in range(1, len(piece)))
+    return replace(subwords, merges=list(filter(pieces.issuperset, halves)))
+
+
+def _with_control(subwords: Subwords) -> Subwords:
+    control = subwords.control.union(filter(_CONTROL.fullmatch, subwords.tokens))
+    return replace(subwords, control=control, symbols=subwords.symbols - control)
+
+
+def _with_blank(subwords: Subwords) -> Subwords:
+    blank = _unused(_BLANK, subwords)
+    return replace(subwords, tokens=[*subwords.tokens, blank], control=subwords.control | {blank})
+
+
+def _unused(name: str, subwords: Subwords) -> str:
+    return _unused(f"<{name}>", subwords) if name in subwords.tokens else name
