@@ -10,8 +10,8 @@ from tests.models.examples import first_in_ci, with_variants
 @pytest.fixture(
     scope="module",
     params=with_variants(
-        slow=["hybrid0", "paraformer0", "tdnn_lstm0"],
-        long=["hybrid1", "paraformer1", "tdnn_lstm1", "wav2vec21"],
+        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "transducer0"],
+        long=["hybrid1", "paraformer1", "tdnn_lstm1", "wav2vec21", "transducer1", "transducer2"],
     ),
 )
 def case(request):

@@ -25,7 +25,9 @@ class LstmPredictor(nnx.Module):
     def __call__(self, labels: Padded, keys: Keys | None) -> Float32[Array, "batch position width"]:
         states = labels.with_values(self.embedding(labels.values))
         for index, layer in enumerate(self.layers):
-            states = states.with_values(dropout(layer(states).values, self.config.dropout, fold(keys, index)))
+            states = states.with_values(
+                dropout(layer(states).values, self.config.dropout, fold(keys, f"layer {index}"))
+            )
         return states.values
 
     def empty_memory(self, rows: int) -> list[LstmState]:
