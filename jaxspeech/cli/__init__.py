@@ -16,6 +16,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from jaxspeech.cli.huge_pages import restart_with_huge_pages
+from jaxspeech.cli.options import suggest_better_models
 from jaxspeech.cli.orbax_noise import mute_orbax
 from jaxspeech.core.errors import InputError, as_input_error
 
@@ -77,6 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         mute_orbax()
     _log.handlers, _log.propagate = [_ToStandardError()], False
     _log.setLevel(logging.INFO)
+    suggest_better_models(options)
     try:
         with _compilation_cache(options):
             return int(_COMMANDS[options.command].run(options))

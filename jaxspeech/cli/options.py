@@ -1,6 +1,8 @@
 """Command-line options that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+import logging
+import sys
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,31 @@ from jaxspeech.io.names import DEFAULT_MODEL
 
 MODEL_FORMS = "a name from `jaxspeech models`, a Hub id, a model or run folder, or a LoRA adapter"
 
+_log = logging.getLogger(__name__)
+
+
+class _ChooseModel(Action):
+    """Stores `--model`, and records that it was given, even if it names the default."""
+
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, value: object, flag: object = None
+    ) -> None:
+        options.model, options.default_model = value, False
+
+
+def suggest_better_models(options: Namespace) -> None:
+    """On a terminal, names the more accurate models if a command is about to use the default one."""
+    if getattr(options, "default_model", False) and sys.stderr.isatty():
+        _log.info(
+            "using the default model; --model parakeet and parakeet-ctc are more accurate "
+            "(see jaxspeech models)"
+        )
+
 
 def add_model_options(parser: ArgumentParser, precision: str = "auto") -> None:
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help=f"{MODEL_FORMS} (default: %(default)s)")
+    add("--model", action=_ChooseModel, default=DEFAULT_MODEL, help=f"{MODEL_FORMS} (default: %(default)s)")
+    parser.set_defaults(default_model=True)
     add_base_option(parser)
     add("--precision", default=precision, help="auto, f32, bf16, f16 or a jmp policy (default: %(default)s)")
 

@@ -15,6 +15,7 @@ import jax
 from huggingface_hub import constants
 
 from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.io.download_progress import announce_download, bar_options
 from jaxspeech.io.files import cache_folder, user_path, write_atomic
 from jaxspeech.io.names import HubId, hub_id
 from jaxspeech.io.remote import fetched, is_remote
@@ -122,6 +123,7 @@ def _fetch(model: HubId, check: Callable[[Path], object]) -> Path:
     if len(folders := _download(model, small)) == 1:
         check(*folders)
     if len(folders) <= 1:
+        announce_download(model, weights)
         folders |= _download(model, weights)
     if len(folders) > 1:
         raise InputError(f"model '{model}' changed on the Hub while it was fetched; try again")
@@ -156,10 +158,9 @@ def _download(model: HubId, files: set[str]) -> set[Path]:
     There is more than one folder only if the files came from different revisions of the repository.
     """
     # File by file, because a mirror may lack the listing that `snapshot_download` needs.
+    options = _pin(model) | bar_options()
     try:
-        paths = [
-            huggingface_hub.hf_hub_download(model.repository, file, **_pin(model)) for file in sorted(files)
-        ]
+        paths = [huggingface_hub.hf_hub_download(model.repository, file, **options) for file in sorted(files)]
     except Exception as error:  # the client lets its transport's and the file system's errors through
         raise _refusal(model, error) from error
     return {Path(path).parent for path in paths}

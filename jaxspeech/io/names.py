@@ -6,8 +6,51 @@ from typing import NamedTuple
 from jaxspeech.io.files import user_path
 from jaxspeech.io.remote import is_remote
 
+
+class Pretrained(NamedTuple):
+    """A released model that has a short name. `published_wer` maps a benchmark to a percentage."""
+
+    repository: str
+    languages: str
+    writes: str
+    parameters: int
+    download_bytes: int
+    licence: str
+    published_wer: dict[str, float]
+
+
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
-PRETRAINED = {"wav2vec2-base-960h": DEFAULT_MODEL}
+_LEADERBOARD, _CLEAN, _OTHER = "the Open ASR Leaderboard", "LibriSpeech test-clean", "LibriSpeech test-other"
+# The error rates are from the model cards, except wav2vec2's on the leaderboard, which is from there.
+PRETRAINED = {
+    "parakeet": Pretrained(
+        repository="nvidia/parakeet-tdt-0.6b-v3",
+        languages="25 European languages",
+        writes="cased, with punctuation",
+        parameters=627_000_000,
+        download_bytes=2_509_000_000,
+        licence="CC-BY-4.0",
+        published_wer={_LEADERBOARD: 6.34, _CLEAN: 1.93, _OTHER: 3.59},
+    ),
+    "parakeet-ctc": Pretrained(
+        repository="nvidia/parakeet-ctc-0.6b",
+        languages="English",
+        writes="lower case, no punctuation",
+        parameters=609_000_000,
+        download_bytes=2_436_000_000,
+        licence="CC-BY-4.0",
+        published_wer={_CLEAN: 1.87, _OTHER: 3.76},
+    ),
+    "wav2vec2-base-960h": Pretrained(
+        repository=DEFAULT_MODEL,
+        languages="English",
+        writes="capitals, no punctuation",
+        parameters=94_000_000,
+        download_bytes=378_000_000,
+        licence="Apache-2.0",
+        published_wer={_LEADERBOARD: 29.4, _CLEAN: 3.4, _OTHER: 8.6},
+    ),
+}
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.+-]*(?:/\w[\w.+-]*)*))?", re.ASCII)
 
@@ -25,8 +68,14 @@ class HubId(NamedTuple):
 def hub_id(name: str) -> HubId | None:
     """Parses `owner/model` or a short name, each with an optional `@revision`; None for any other name."""
     short, at, revision = name.partition("@")
-    match = _HUB_ID.fullmatch(PRETRAINED.get(short, short) + at + revision)
+    repository = PRETRAINED[short].repository if short in PRETRAINED else short
+    match = _HUB_ID.fullmatch(repository + at + revision)
     return HubId(*match.groups()) if match else None
+
+
+def download_size(size: int) -> str:
+    """Formats a number of bytes in decimal units, as the Hub does."""
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
 def lasting_name(name: str) -> str:

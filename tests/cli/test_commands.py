@@ -275,6 +275,16 @@ def test_models_lists_families_and_configs():
     )
 
 
+def test_models_describes_the_pretrained_ones_within_80_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    out = run("models").out
+    assert max(map(len, out.splitlines())) <= 80
+    parakeet = out[out.index("parakeet ") : out.index("parakeet-ctc")]
+    assert all(
+        fact in parakeet for fact in ("25 European", "627M", "2.5 GB", "CC-BY-4.0", "6.34% on the Open")
+    )
+
+
 def test_subtitles_break_at_pauses_and_keep_text_as_text():
     words = [Word("<b>", 0.5, 1.0, 1), Word("&", 1.0, 1.25, 1), Word("late", 3661.0, 3661.5, 1)]
     assert subtitles(words, "vtt").startswith(

@@ -1,5 +1,8 @@
+import io
 import re
+import sys
 import time
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -9,12 +12,14 @@ from huggingface_hub import errors
 
 import jaxspeech
 from jaxspeech.core.errors import InputError
+from jaxspeech.io.download_progress import bar_options
 from jaxspeech.io.hub import resolve_folder
 
 SMALL = ["config.json", "sentencepiece.model"]
 UNWANTED = ["tf_model.h5", "training_args.bin", "trainer_state.json", "language_model/attrs.json"]
 SHARDS = ["pytorch_model.bin.index.json", "pytorch_model-00001-of-00001.bin"]
 FUNASR = ["model.pt", "config.yaml", "tokens.json", "am.mvn", "seg_dict"]
+SIZES = {"model-1-of-2.safetensors": 2_000_000_000, "model-2-of-2.safetensors": 508_000_000}
 SNAPSHOT = Path("hub/models--owner--model/snapshots", "a" * 40)
 
 
@@ -29,7 +34,9 @@ def client(tmp_path, monkeypatch):
     return huggingface_hub.model_info
 
 
-def download(name, file):
+def download(name, file, revision=None, dry_run=False):
+    if dry_run:
+        return Mock(file_size=SIZES.get(file, 1000), will_download=not (SNAPSHOT / file).exists())
     for folder in (SNAPSHOT, refs := SNAPSHOT.parents[1] / "refs"):
         folder.mkdir(parents=True, exist_ok=True)
     (refs / "main").write_text(SNAPSHOT.name)
@@ -134,9 +141,38 @@ def test_a_cached_pytorch_model_is_found_offline(tmp_path, monkeypatch):
 
 def test_files_of_two_revisions_are_not_mixed(client):
     serve(client, ["config.json", "model.safetensors"])
-    huggingface_hub.hf_hub_download.side_effect = ["old/config.json", "new/model.safetensors"]
+    huggingface_hub.hf_hub_download.side_effect = lambda name, file, **options: f"commit-of-{file}/{file}"
     with pytest.raises(InputError, match="changed on the Hub"):
         resolve_folder("owner/model")
+
+
+@pytest.mark.parametrize(
+    ("name", "repository"),
+    [("parakeet", "nvidia/parakeet-tdt-0.6b-v3"), ("parakeet-ctc", "nvidia/parakeet-ctc-0.6b")],
+)
+def test_a_short_name_stands_for_a_hub_id_unless_a_folder_has_that_name(client, name, repository):
+    serve(client, ["model.safetensors"])
+    resolve_folder(name)
+    assert client.call_args.args == (repository,)
+    Path(name).mkdir()
+    assert resolve_folder(name) == Path(name)
+
+
+def test_only_a_large_download_is_announced_and_in_one_line(client, caplog):
+    large = ["model.safetensors.index.json", *SIZES]
+    for name, files in (("a/small", ["model.safetensors"]), ("a/large", large), ("a/cached", large)):
+        serve(client, files)
+        resolve_folder(name)
+    assert caplog.messages == ["downloading a/large (2.5 GB) from the Hugging Face Hub"]
+
+
+def test_a_notebook_gets_progress_bars_though_it_is_no_terminal(monkeypatch):
+    assert not bar_options()
+    monkeypatch.setattr(import_module("huggingface_hub.utils.tqdm"), "HF_HUB_DISABLE_PROGRESS_BARS", False)
+    monkeypatch.setattr(sys, "stderr", type("OutStream", (io.StringIO,), {"__module__": "ipykernel.io"})())
+    with bar_options()["tqdm_class"](total=2, disable=None) as bar:
+        bar.update(2)
+    assert "100%" in sys.stderr.getvalue()
 
 
 @pytest.fixture

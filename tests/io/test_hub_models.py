@@ -58,7 +58,9 @@ def hub(commits, tmp_path, monkeypatch):
             raise errors.RevisionNotFoundError("404", response=Mock(headers={}))
         return Mock(siblings=[Mock(rfilename=path.name) for path in (served / COMMITS[revision]).iterdir()])
 
-    def download(repository, file, revision="main"):
+    def download(repository, file, revision="main", dry_run=False):
+        if dry_run:
+            return Mock(file_size=1000)
         cache, commit = tmp_path / "hub" / f"models--{repository.replace('/', '--')}", COMMITS[revision]
         (folder := cache / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
         if revision != commit:
