@@ -6,7 +6,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from jaxspeech.cli.data_options import add_data_options, read_data
 from jaxspeech.cli.options import add_model_options, add_search_options, search_keywords
@@ -19,7 +19,6 @@ from jaxspeech.text.normalizer import Punctuation
 if TYPE_CHECKING:
     from jaxspeech.data.manifest import Manifest
     from jaxspeech.inference.evaluation import Evaluation
-    from jaxspeech.text.vocabulary import Tokenizer
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +27,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_data_options(parser)
     text = "write each utterance's aligned errors to this file, as text or, if it ends in .jsonl, JSON Lines"
     parser.add_argument("--errors", metavar="FILE", help=text)
-    about = "Applied to references and hypotheses before scoring. The defaults are the model's own rules."
+    about = (
+        "Applied to references and hypotheses before scoring. The defaults are the model's own rules. "
+        "A Parakeet model is scored on case and punctuation only if it and most references have them."
+    )
     add = parser.add_argument_group("text normalisation", about).add_argument
     add("--case", choices=get_args(Case), help="keep or convert the case of letters")
     add("--punctuation", choices=get_args(Punctuation), help="keep or remove punctuation")
@@ -38,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from jaxspeech.report.error_file import check_error_file, write_error_file
-    from jaxspeech.report.scores import figures, summary_lines
+    from jaxspeech.report.scores import summary_lines
 
     data, errors = user_path(options.data), None if options.errors is None else user_path(options.errors)
     if errors:
@@ -48,8 +50,7 @@ def run(options: Namespace) -> int:
         _log.error("%s", problem)
     if not manifest.utterances:
         return 1
-    evaluation, tokenizer = _evaluate(manifest, options)
-    found = figures(evaluation, tokenizer)
+    evaluation, found = _evaluate(manifest, options)
     if options.case == "keep" and found["normalizer"]["case"] != "keep":
         _log.warning("--case keep has no effect: this kind of vocabulary is always scored without case")
     try:
@@ -61,7 +62,8 @@ def run(options: Namespace) -> int:
     return 1 if evaluation.problems else 0
 
 
-def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", "Tokenizer"]:
+def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", dict[str, Any]]:
+    """Transcribes and scores a data set, and returns the result with the dict that `--json` prints."""
     from jaxspeech.core.policy import Precision
     from jaxspeech.data.corpus import describe_unknown
     from jaxspeech.inference.evaluation import evaluate, scoring_tokenizers
@@ -69,10 +71,14 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", "
     from jaxspeech.inference.search.options import choose_search
     from jaxspeech.inference.search.words import WordOptions
     from jaxspeech.models.zoo import open_model
+    from jaxspeech.report.scores import figures, style_notes
+    from jaxspeech.text.reference_style import fit_to_references
     from jaxspeech.text.unwritable import describe_unwritable
 
     precision, bundle = Precision.parse(options.precision), open_model(options.model, options.base)
-    tokenizer, spelling = scoring_tokenizers(bundle.tokenizer, options.case, options.punctuation)
+    references = [row.text for row in manifest.utterances]
+    fitted, ignored = fit_to_references(bundle.tokenizer, references, options.case, options.punctuation)
+    tokenizer, spelling = scoring_tokenizers(fitted, options.case, options.punctuation)
     for warning in filter(None, [*manifest.warnings, describe_unknown(manifest.utterances, spelling)]):
         _log.warning("%s", warning)
     if tokenizer.choices and options.search in ("greedy", "beam"):
@@ -91,4 +97,9 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", "
         raise InputError(f"{manifest.path}: no utterance could be scored")
     for warning in describe_unwritable(found.references, found.hypotheses, tokenizer):
         _log.warning("%s", warning)
-    return replace(found, problems=manifest.problems + found.problems), tokenizer
+    evaluation = replace(found, problems=manifest.problems + found.problems)
+    summary = figures(evaluation, tokenizer, ignored)
+    if tokenizer.follows_references:
+        for note in style_notes(summary):
+            _log.info("%s", note)
+    return evaluation, summary

@@ -108,6 +108,7 @@ def _worst(runs: Sequence[RunView]) -> Iterator[Markup]:
     for index, run in enumerate(runs):
         if run.worst:
             yield tag("h3", _name(runs, index), f", at step {run.validated_step}")
+            yield styled("p", "faint", run.validation_summary)
             yield from map(utterance, run.worst)
 
 

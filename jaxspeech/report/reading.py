@@ -48,6 +48,7 @@ class RunView:
     skips: list[Skip]
     starts: list[dict[str, Any]]
     validated_step: object
+    validation_summary: str
     worst: list[dict[str, Any]]
     landscape: bytes | None
 
@@ -63,7 +64,8 @@ def read_run(path: Path) -> RunView:
     landscape = read_bytes(picture) if exists(picture) else None
     starts = starts or [_config(path / "config.yaml")]
     shortfall = _shortfall(starts[-1], series, Scores.read(path / "scores.json"))
-    return RunView(str(path), shortfall, series, skips, starts, validation.get("step"), worst, landscape)
+    step, summary = validation.get("step"), str(validation.get("summary", ""))
+    return RunView(str(path), shortfall, series, skips, starts, step, summary, worst, landscape)
 
 
 def _config(path: Path) -> dict[str, Any]:

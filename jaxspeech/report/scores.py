@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from jaxspeech.inference.evaluation import Evaluation, describe_score
 from jaxspeech.text.quoting import visible
+from jaxspeech.text.reference_style import count_digit_mismatches
 from jaxspeech.text.scoring import (
     WORD_ERROR_RATE,
     bootstrap_interval,
@@ -22,11 +23,11 @@ from jaxspeech.text.vocabulary import Tokenizer
 _MOST_SPEAKERS, _MOST_CONFUSIONS = 20, 20
 
 
-def figures(evaluation: Evaluation, tokenizer: Tokenizer) -> dict[str, Any]:
+def figures(evaluation: Evaluation, tokenizer: Tokenizer, ignored: Sequence[str] = ()) -> dict[str, Any]:
     """Returns the dict that `evaluate --json` prints.
 
     It holds the WER and CER with their confidence intervals, the totals for each speaker, and the commonest
-    word confusions.
+    word confusions. `ignored` names the text rules that `fit_to_references` changed.
     """
     references, hypotheses = evaluation.references, evaluation.hypotheses
     each = [score([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
@@ -37,6 +38,8 @@ def figures(evaluation: Evaluation, tokenizer: Tokenizer) -> dict[str, Any]:
         "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
         "metric": metric_name(references),
         "normalizer": _rule(tokenizer),
+        "ignored": list(ignored),
+        "digit_mismatches": count_digit_mismatches(references, hypotheses),
         "speakers": _by_speaker(evaluation),
         "confusions": [
             {"reference": pair.said, "hypothesis": pair.heard, "count": count} for pair, count in confusions
@@ -63,6 +66,24 @@ def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str
         yield from columns([header, *map(_speaker_row, speakers[:_MOST_SPEAKERS])])
         if len(speakers) > _MOST_SPEAKERS:
             yield f"These are the worst {_MOST_SPEAKERS} of {len(speakers)} speakers; --json has them all"
+
+
+def style_notes(found: dict[str, Any]) -> Iterator[str]:
+    """Yields a line on what scoring ignored by default, and one on numbers that were written in digits.
+
+    `found` is the dict that `evaluate --json` prints.
+    """
+    if ignored := found["ignored"]:
+        flags = " ".join(f"--{rule} keep" for rule in ignored)
+        yield (
+            f"scored without {' and '.join(ignored)}, which most references or the model lack; "
+            f"to score as written, give {flags}"
+        )
+    if found["digit_mismatches"]:
+        yield (
+            "{digit_mismatches} of {utterances} rows have digits in the hypothesis and none in the "
+            'reference; numbers are not normalised, so "21" for "twenty one" counts as errors'
+        ).format_map(found)
 
 
 def _totals(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, Any]:

@@ -114,6 +114,7 @@ class JsonTokenizer(Tokenizer):
     """Encodes text as SentencePiece would, with the model in `definition`, the text of a `tokenizer.json`."""
 
     kind: ClassVar[str] = "subwords"
+    follows_references: ClassVar[bool] = True
 
     definition: str = field(repr=False)
 

@@ -33,6 +33,9 @@ class Tokenizer(ABC):
     """Converts text to token ids and back. Tokenisers are immutable and compare by value."""
 
     kind: ClassVar[str]
+    # Whether scoring ignores case and punctuation that the references lack. Turning it on for an existing
+    # kind would change its models' scores, and those that their runs have stored.
+    follows_references: ClassVar[bool] = False
 
     tokens: tuple[str, ...]
     blank: int

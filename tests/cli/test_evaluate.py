@@ -4,7 +4,10 @@ import base64
 import io
 import json
 import re
+import sys
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jiwer
 import numpy as np
@@ -12,8 +15,10 @@ import pytest
 import soundfile
 
 from jaxspeech import InputError, Transcript
+from jaxspeech.cli import main
 from jaxspeech.data.utterance import Clip, Part, Utterance
 from jaxspeech.inference import evaluation
+from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.report.utterances import utterance
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.pieces import PieceTokenizer
@@ -25,6 +30,19 @@ from tests.training.runs import run
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 LOWER = CharacterTokenizer.build([LETTERS], Normalizer(case="lower"))
+
+
+class Following(CharacterTokenizer):
+    follows_references = True
+
+
+CASED = [LETTERS, LETTERS.upper(), "0123456789.,-'"]
+FOLLOWING = Following.build(CASED, Normalizer())
+PLAIN_ROWS = [
+    ("RUB M A R Y", "Rub M-A-R-Y.", None),
+    ("DON'T GO R U B", "Don't go, R.U.B.", None),
+    ("ENTER TWENTY ONE", "Enter 21.", None),
+]
 ROWS = [
     ("go left now", "go lift now", "ana"),
     ("left turn", "lift turn here", "ana"),
@@ -104,6 +122,62 @@ def test_unwritable_text_is_warned_of_until_the_advice_is_taken(evaluate):
         cured = evaluate(rows, *options.split(), tokenizer=plain)
         assert cured.out.startswith("WER 0.00%") and not cured.err
     assert evaluate([("Go", "go", None)], "--case", "keep").out.startswith("WER 100.00%")
+
+
+def test_plain_references_are_scored_without_case_and_punctuation_in_every_output(evaluate, tmp_path):
+    result = evaluate(PLAIN_ROWS, "--json", "--errors", tmp_path / "errors.jsonl", tokenizer=FOLLOWING)
+    found, (ignored, digits) = json.loads(result.out), result.err.splitlines()
+    assert found["wer"] == pytest.approx(100 * 2 / 13)
+    assert (found["ignored"], found["digit_mismatches"]) == (["case", "punctuation"], 1)
+    assert "without case and punctuation" in ignored and digits.startswith("1 of 3 rows have digits")
+    assert '"hypothesis": "rub m a r y"' in (tmp_path / "errors.jsonl").read_text()
+    assert "case lower, punctuation remove" in evaluate(PLAIN_ROWS, tokenizer=FOLLOWING).out
+
+
+def test_flags_override_the_references_both_ways(evaluate):
+    advice = re.search("give (.*)", evaluate(PLAIN_ROWS, tokenizer=FOLLOWING).err)[1]
+    as_written = evaluate(PLAIN_ROWS, *advice.split(), tokenizer=FOLLOWING)
+    assert as_written.out.startswith("WER 100.00%") and "scored without" not in as_written.err
+    rows = [("Go, Ana.", "go Ana", None)]
+    assert evaluate(rows, tokenizer=FOLLOWING).out.startswith("WER 100.00%")
+    folded = evaluate(rows, "--case", "lower", "--punctuation", "remove", tokenizer=FOLLOWING)
+    assert folded.out.startswith("WER 0.00%") and not folded.err
+
+
+def test_other_cased_and_punctuated_vocabularies_are_scored_as_written(evaluate):
+    result = evaluate(PLAIN_ROWS, tokenizer=CharacterTokenizer.build(CASED, Normalizer()))
+    assert result.out.startswith("WER 100.00%") and not result.err
+
+
+def test_validation_takes_its_rules_from_the_whole_set(monkeypatch):
+    rows = [("Stop.", "stop", None), *PLAIN_ROWS]
+    valid = [
+        Utterance("u", heard, said, 1.0, None, Path("valid.jsonl"), line)
+        for line, (said, heard, _) in enumerate(rows)
+    ]
+    recognizer = SimpleNamespace(transcribe_each=lambda clips: [Transcript(c.path.name, ()) for c in clips])
+    monkeypatch.setattr(word_errors, "Recognizer", lambda *_: recognizer)
+    monkeypatch.setattr(word_errors, "choose_search", lambda _: None)
+    monkeypatch.setattr(word_errors, "_AT_ONCE", 1)
+    dataset = SimpleNamespace(valid=valid, fingerprints={"valid": ""}, bad_valid_rows=0)
+    result = word_errors.WordErrorValidator(SimpleNamespace(tokenizer=FOLLOWING), Mock(), dataset).validate(
+        bool
+    )
+    assert result.record["valid_wer"] == pytest.approx(100 * 2 / 14)
+    assert "scored without case and punctuation; 1 rows have digits" in result.summary
+    assert [row["hypothesis"] for row in result.worst] == ["enter 21"]
+
+
+@pytest.mark.parametrize(
+    ("terminal", "options", "lines"), [(True, [], 1), (False, [], 0), (True, ["--model", DEFAULT_MODEL], 0)]
+)
+def test_better_models_are_named_only_on_a_terminal_without_model(
+    monkeypatch, capsys, terminal, options, lines
+):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    main(["evaluate", "absent.jsonl", *options])
+    out, err = capsys.readouterr()
+    assert not out and err.count("--model parakeet") == lines
 
 
 def test_text_outside_the_vocabulary_stays_in_the_reference_and_is_counted(evaluate):

@@ -91,7 +91,7 @@ class Monitor:
         due = every and (self._validations % every == 0 or step == self._run.steps)
 
         def job() -> dict[str, Shown]:
-            kept = {"step": step, "worst": result.worst}
+            kept = {"step": step, "summary": result.summary, "worst": result.worst}
             notes.write_note(self._run.folder.path / notes.VALIDATION, kept)
             return {"": result.examples} if due and result.examples else {}
 

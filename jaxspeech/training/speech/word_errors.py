@@ -1,7 +1,7 @@
 """Validates a run by its word and character error rates. Each host transcribes a share of the set."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.transcript import NOT_FINITE
 from jaxspeech.models.zoo import Bundle
+from jaxspeech.text.reference_style import count_digit_mismatches, fit_to_references
 from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
 from jaxspeech.training import hosts
 from jaxspeech.training.memory import if_out_of_memory
@@ -36,7 +37,10 @@ class WordErrorValidator:
     """
 
     def __init__(self, bundle: Bundle, trainer: Trainer, dataset: Dataset) -> None:
-        self._trainer, self._dataset, self._scored_form = trainer, dataset, bundle.tokenizer.scored_form
+        self._trainer, self._dataset = trainer, dataset
+        # The whole validation set decides the rules, so that every host scores its share alike.
+        references = [row.text for row in dataset.valid]
+        self._tokenizer, self._ignored = fit_to_references(bundle.tokenizer, references)
         self._recognizer = Recognizer(
             bundle, trainer.structure.precision, trainer.placement.by_local_row, choose_search(bundle)
         )
@@ -69,10 +73,17 @@ class WordErrorValidator:
         # Only outputs that are not finite count against the model; unreadable files do not.
         failed = sum(NOT_FINITE in problem for problem in problems)
         examples = Table(("said", "heard"), list(zip(references[:_SHOWN], hypotheses, strict=False)))
-        rank, summary = ValidationScore(failed, found.wer, found.cer), describe_score(found, unscored)
-        if (metric := metric_name(references)) != WORD_ERROR_RATE:
-            summary += f"; WER here is the {metric}"
+        rank = ValidationScore(failed, found.wer, found.cer)
+        summary = "; ".join([describe_score(found, unscored), *self._remarks(references, hypotheses)])
         return ValidationResult(rank, record, summary, examples, _worst(evaluation, sounds))
+
+    def _remarks(self, references: list[str], hypotheses: list[str]) -> Iterator[str]:
+        if (metric := metric_name(references)) != WORD_ERROR_RATE:
+            yield f"WER here is the {metric}"
+        if self._ignored:
+            yield f"scored without {' and '.join(self._ignored)}"
+        if self._tokenizer.follows_references and (rows := count_digit_mismatches(references, hypotheses)):
+            yield f"{rows} rows have digits only in the hypothesis"
 
     def _own_share(self, should_stop: Callable[[], object]) -> list[list[Any]] | None:
         """Transcribes this host's share of the validation set, or returns None if told to stop.
@@ -90,7 +101,7 @@ class WordErrorValidator:
             for first in range(0, len(own), _AT_ONCE):
                 if should_stop():
                     break
-                part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._scored_form)
+                part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._tokenizer.scored_form)
                 sounds = [_sound(utterance.clip) for utterance in part.utterances]
                 found: tuple[list[Any], ...] = (part.references, part.hypotheses, part.problems, sounds)
                 share = [[*before, *more] for before, more in zip(share, found, strict=True)]

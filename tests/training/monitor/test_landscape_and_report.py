@@ -103,6 +103,7 @@ def test_the_report_is_self_contained_and_users_text_stays_text(toy, tmp_path):
     (tmp_path / "data/21.flac").unlink()
     result = run("report", first, second, "--output", output)
     assert result.status == 0 and "metrics.jsonl:5" in result.err and "21.flac" in result.err
+    assert json.loads((first / "validation.json").read_text())["summary"] in Page(output).text
     assert "unfinished" not in output.read_text()
     assert json.loads((first / "lineage.json").read_text())["starts"][0]["planned_steps"] == 3
     page = Page(output)
