@@ -1,16 +1,14 @@
 """Reads Parakeet's vocabulary from transformers' or NeMo's files, and writes transformers'."""
 
-import base64
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from jaxspeech.core.errors import InputError, first_line, located
+from jaxspeech.core.errors import InputError, located
 from jaxspeech.io.files import write_atomic, write_json
 from jaxspeech.io.text_files import read_text
-from jaxspeech.text.characters import CharacterTokenizer
-from jaxspeech.text.subwords import SentencePieceTokenizer
-from jaxspeech.text.tokenizer_json import DEFINITION_FILE, WORD_START, JsonTokenizer, Subwords
+from jaxspeech.text.subword_conversion import as_json_tokenizer, from_sentencepiece
+from jaxspeech.text.tokenizer_json import DEFINITION_FILE, JsonTokenizer, Subwords
 from jaxspeech.text.vocabulary import Tokenizer
 
 _PAD, _BLANK = "<pad>", "<blank>"
@@ -35,7 +33,7 @@ def from_transformers(folder: Path, size: int, blank: int) -> Tokenizer:
 
 def from_nemo(model: bytes) -> Tokenizer:
     """Reads a SentencePiece model, and appends the blank as the last id."""
-    subwords = _with_blank(_with_control(_from_sentencepiece(model)))
+    subwords = _with_blank(_with_control(from_sentencepiece(model)))
     return JsonTokenizer.build(subwords, len(subwords.tokens) - 1)
 
 
@@ -44,7 +42,7 @@ def save_for_transformers(tokenizer: Tokenizer, folder: Path, ctc: bool) -> None
 
     Its pad token is the blank, unless the model is a transducer whose vocabulary has a `<pad>` besides.
     """
-    subwords, own = as_subwords(tokenizer), tokenizer.tokens[tokenizer.blank]
+    subwords, own = as_json_tokenizer(tokenizer).subwords, tokenizer.tokens[tokenizer.blank]
     # The processor takes a model for a transducer if, and only if, it has a token named <blank>.
     blank = _PAD if ctc else _BLANK
     subwords = subwords.renamed({name: _unused(name, subwords) for name in (blank, _BLANK)} | {own: blank})
@@ -57,57 +55,6 @@ def save_for_transformers(tokenizer: Tokenizer, folder: Path, ctc: bool) -> None
     }
     write_atomic(folder / DEFINITION_FILE, subwords.definition())
     write_json(folder / "tokenizer_config.json", settings)
-
-
-def as_subwords(tokenizer: Tokenizer) -> Subwords:
-    """Returns a subword model with the tokeniser's ids. That of characters also starts a text with a gap."""
-    if isinstance(tokenizer, JsonTokenizer):
-        return tokenizer.subwords
-    if isinstance(tokenizer, SentencePieceTokenizer):
-        return _from_sentencepiece(tokenizer.model)
-    if not isinstance(tokenizer, CharacterTokenizer) or WORD_START in tokenizer.tokens:
-        raise InputError(
-            f"a tokenizer.json cannot hold these tokens, of the kind {tokenizer.kind}; "
-            "train with tokenizer.kind=sentencepiece"
-        )
-    tokens = [WORD_START if token == tokenizer.delimiter else token for token in tokenizer.tokens]
-    control = frozenset(token for number, token in enumerate(tokens) if not tokenizer.spelling(number))
-    return Subwords(tokens, control)
-
-
-def _from_sentencepiece(model: bytes) -> Subwords:
-    from google.protobuf.message import DecodeError
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-    try:
-        proto = ModelProto.FromString(model)
-    except DecodeError as error:
-        raise InputError(f"not a SentencePiece model: {first_line(error)}") from error
-    trainer, kinds = proto.trainer_spec, ModelProto.SentencePiece
-    if not proto.pieces or not all(piece.piece and isinstance(piece.piece, str) for piece in proto.pieces):
-        raise InputError("not a SentencePiece model: it has no pieces, or one that is not text")
-    if trainer.model_type == trainer.WORD or trainer.treat_whitespace_as_suffix:
-        raise InputError("a SentencePiece model of whole words, or one that marks word ends, is unsupported")
-
-    def named(*wanted: int) -> frozenset[str]:
-        return frozenset(piece.piece for piece in proto.pieces if piece.type in wanted)
-
-    scores = {piece.piece: piece.score for piece in proto.pieces}
-    table = base64.b64encode(proto.normalizer_spec.precompiled_charsmap).decode()
-    subwords = Subwords(
-        [piece.piece for piece in proto.pieces],
-        named(kinds.UNKNOWN, kinds.CONTROL, kinds.UNUSED),
-        min(named(kinds.UNKNOWN), default=None),
-        symbols=named(kinds.USER_DEFINED),
-        rules={"type": "Precompiled", "precompiled_charsmap": table} if table else None,
-    )
-    if trainer.model_type == trainer.UNIGRAM:
-        return replace(subwords, scores=scores)
-    # SentencePiece's BPE joins whichever neighbours give the piece with the best score.
-    pieces = named(kinds.NORMAL)
-    ranked = sorted(pieces, key=lambda piece: (-scores[piece], piece))
-    halves = ((piece[:cut], piece[cut:]) for piece in ranked for cut in range(1, len(piece)))
-    return replace(subwords, merges=list(filter(pieces.issuperset, halves)))
 
 
 def _with_control(subwords: Subwords) -> Subwords:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from jaxspeech.core.bounds import AS_LIST, Positive, PositiveFloat, Rate, Share
+from jaxspeech.core.bounds import AS_LIST, NonNegative, Positive, PositiveFloat, Rate, Share
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.columns import ColumnNames
 from jaxspeech.io.config_file import WrittenConfig, read_config_file
@@ -77,6 +77,7 @@ class TokenizerConfig:
     kind: Literal["auto", "characters", "sentencepiece", "chinese"] = "auto"
     size: Positive = 256
     algorithm: Literal["unigram", "bpe"] = "unigram"
+    add_tokens: NonNegative = 0
     form: Literal["auto", Form] = "auto"
     case: Literal["auto", Case] = "auto"
     punctuation: Literal["auto", Punctuation] = "auto"

@@ -15,7 +15,7 @@ from jaxspeech.training.speech.batching import never_fitting
 from jaxspeech.training.speech.config import Config
 from jaxspeech.training.speech.dataset import Dataset, TrainingSet
 from jaxspeech.training.speech.start import Start, check_fits
-from jaxspeech.training.speech.vocabulary import choose_tokenizer
+from jaxspeech.training.speech.vocabulary import choose_tokenizer, without_shouting
 
 _log = logging.getLogger(__name__)
 
@@ -61,9 +61,10 @@ def label_new_run(config: Config, start: Start, dataset: Dataset) -> Labelling:
 
     If some transcripts prove too long for their audio, the vocabulary is built again without them.
     """
+    settings = without_shouting(config.tokenizer, start, [row.text for row in dataset.train])
 
     def vocabulary(rows: list[Utterance]) -> Tokenizer:
-        return choose_tokenizer(config.tokenizer, start, [row.text for row in rows], config.data.lexicon)
+        return choose_tokenizer(settings, start, [row.text for row in rows], config.data.lexicon)
 
     first = label(config, start, dataset, vocabulary(dataset.train))
     if not first.unfit or not any(row.text.strip() for row in first.fitting):

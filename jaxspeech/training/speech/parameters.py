@@ -13,6 +13,7 @@ from jaxspeech.data.audio import AudioError, read_start
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.models.family import Imported
 from jaxspeech.nn.lora import is_low_rank
+from jaxspeech.text.extension import spelt_in
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.training import hosts
 from jaxspeech.training.speech.config import Config
@@ -24,6 +25,8 @@ _COUNTED_UTTERANCES = 30_000
 _MEASURED_UTTERANCES = 1000
 _MEASURED_SECONDS = 8
 _MEASURED_SECONDS_IN_ALL = 2500
+# How far an added token's bias starts below that of the tokens that spell it.
+_ADDED_HANDICAP = 4.0
 
 
 def first_parameters(
@@ -65,7 +68,10 @@ def _inherited_parameters(
     old = pretrained.tokenizer
     # A resumed run keeps the blank that it started with, and its frozen rows must not move for that.
     if old is not None and old.tokens != tokenizer.tokens:
-        sources = _matching_rows(old, tokenizer)
+        extends = bool(config.tokenizer.add_tokens)
+        sources = _matching_rows(old, tokenizer, loosely=not extends)
+        new = [token for token, source in zip(tokenizer.tokens, sources, strict=True) if source < 0]
+        spellings = list(spelt_in(old, new)) if extends else []
         by_token = [name for name in structure.model.token_parameters() if name in parameters]
         for name, fresh in structure.initialize(config.seed, by_token).items():
             if parameters[name].shape != (*fresh.shape[:-1], len(old)):
@@ -73,8 +79,10 @@ def _inherited_parameters(
                     f"{config.init}: {name} is {parameters[name].shape}, "
                     "which does not fit the settings and vocabulary"
                 )
-            parameters[name] = np.where(sources >= 0, parameters[name][..., sources], fresh)
-        new = [token for token, source in zip(tokenizer.tokens, sources, strict=True) if source < 0]
+            rows = np.where(sources >= 0, parameters[name][..., sources], fresh)
+            if spellings:
+                rows[..., sources < 0] = _added_rows(parameters[name], old, spellings)
+            parameters[name] = rows
         shown = new if len(new) <= 20 else [*new[:20], "..."]
         listed = f": {' '.join(shown)}" if new else ""
         kept = len(sources) - len(new)
@@ -95,13 +103,29 @@ def _part(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _matching_rows(old: Tokenizer, new: Tokenizer) -> np.ndarray:
+def _added_rows(trained: np.ndarray, old: Tokenizer, spellings: Sequence[list[int]]) -> np.ndarray:
+    """Returns for each added token the mean row of the old ids that spell it, where -1 is the average token.
+
+    A mean of logits is never above their maximum, so with a lower bias no added token is the likeliest.
+    """
+    trained = np.asarray(trained, np.float32)
+    average = trained[..., [token for token in range(len(old)) if old.spelling(token)]].mean(
+        -1, keepdims=True
+    )
+    trained = np.concatenate([trained, average], -1)
+    rows = np.stack([trained[..., ids].mean(-1) for ids in spellings], -1)
+    return rows - _ADDED_HANDICAP if rows.ndim == 1 else rows
+
+
+def _matching_rows(old: Tokenizer, new: Tokenizer, loosely: bool = True) -> np.ndarray:
     """Returns, for each token of `new`, its index in `old`, or -1 if `old` lacks it.
 
-    A token with no exact match is also looked up in normalised form, and then in the opposite case.
+    If `loosely`, a token with no exact match is looked up in normalised form, and then in the opposite case.
     """
     exact = {token: row for row, token in enumerate(old.tokens) if row != old.blank}
-    forms = ((token, old.normalizer(token), token.swapcase()) for token in new.tokens)
+    forms = (
+        (token, old.normalizer(token), token.swapcase()) if loosely else (token,) for token in new.tokens
+    )
     rows = np.array([next((exact[form] for form in each if form in exact), -1) for each in forms])
     rows[new.blank] = old.blank
     return rows

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxspeech.core.errors import InputError
+from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.io.files import user_path
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.casing import DOTLESS_I, DOTTED_I, is_turkic, only_case
+from jaxspeech.text.extension import extended
 from jaxspeech.text.kneser_ney import estimate, sentence_words
 from jaxspeech.text.lexicon import read_lexicon
 from jaxspeech.text.normalizer import Normalizer
@@ -19,6 +20,7 @@ from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.scripts import split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
+from jaxspeech.text.tokenizer_json import JsonTokenizer
 from jaxspeech.text.vocabulary import BLANK_TOKEN
 from jaxspeech.training.speech.config import LmConfig, TokenizerConfig
 from jaxspeech.training.speech.start import Start
@@ -26,6 +28,7 @@ from jaxspeech.training.speech.start import Start
 _log = logging.getLogger(__name__)
 
 _SAMPLE = 1000
+_SHOUTED_SHARE = 0.9
 
 
 def choose_tokenizer(
@@ -39,9 +42,16 @@ def choose_tokenizer(
     inherited = start.pretrained.tokenizer if start.pretrained else None
     if config.kind == "auto" and not lexicon and inherited:
         # The text shows the language better than a vocabulary that has letters of many.
-        if inherited.written_characters() & {DOTLESS_I, DOTTED_I} and is_turkic(texts):
+        if (config.add_tokens or inherited.written_characters() & {DOTLESS_I, DOTTED_I}) and is_turkic(texts):
             chosen["turkic"] = True
-        return inherited.with_normalizer(replace(inherited.normalizer, **chosen))
+        kept = inherited.with_normalizer(replace(inherited.normalizer, **chosen))
+        with located("tokenizer.add_tokens"):
+            return extended(kept, texts, config.add_tokens) if config.add_tokens else kept
+    if config.add_tokens:
+        raise InputError(
+            "tokenizer.add_tokens extends the vocabulary of init, but this run builds a new one; "
+            "set it to 0, or set init to a model with a vocabulary, tokenizer.kind=auto and no data.lexicon"
+        )
     normalizer = Normalizer(**chosen).for_language_of(texts)
     if config.case == "auto" and (case := only_case(texts)) != "keep":
         # Later text takes this text's one case and its letters, so references in the other case score fairly.
@@ -51,6 +61,26 @@ def choose_tokenizer(
     if config.kind == "sentencepiece":
         return SentencePieceTokenizer.build(texts, normalizer, config.size, config.algorithm)
     return (PieceTokenizer if config.kind == "chinese" else CharacterTokenizer).build(texts, normalizer)
+
+
+def without_shouting(config: TokenizerConfig, start: Start, texts: Sequence[str]) -> TokenizerConfig:
+    """Sets `case` to lower, and says so, if text in capitals would train a cased subword vocabulary.
+
+    Such a vocabulary has few pieces in capitals, so the model would have to learn its spelling anew.
+    """
+    inherited = start.pretrained.tokenizer if start.pretrained else None
+    cased = isinstance(inherited, JsonTokenizer) and inherited.normalizer.case == "keep"
+    if not cased or (config.kind, config.case) != ("auto", "auto"):
+        return config
+    # Counting allows for a few tags in small letters, and for acronyms in a script that has no case.
+    sample = "".join(texts[:: len(texts) // _SAMPLE + 1])
+    if sum(map(str.isupper, sample)) <= _SHOUTED_SHARE * sum(map(str.isalpha, sample)):
+        return config
+    _log.warning(
+        "the text is in capitals, but the model writes both cases, so it is trained and scored with "
+        "tokenizer.case=lower; set tokenizer.case=keep to teach it capitals"
+    )
+    return replace(config, case="lower")
 
 
 def phone_tokenizer(lexicon: str, config: TokenizerConfig, normalizer: Normalizer) -> PhoneTokenizer:
