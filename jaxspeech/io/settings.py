@@ -25,6 +25,11 @@ class SettingError(InputError):
 def parse_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str = "") -> _Settings:
     """Validates `values` and builds the dataclass `kind`. Errors name each key with `prefix` before it."""
     _refuse_unknown(kind, values, prefix, list(_keys(kind, prefix)))
+    return parse_foreign_settings(kind, values, prefix)
+
+
+def parse_foreign_settings(kind: type[_Settings], values: Mapping[str, Any], prefix: str = "") -> _Settings:
+    """Like `parse_settings`, but skips keys that `kind` lacks, as another toolkit's files have many."""
     try:
         return cast(_Settings, _adapter(cast(Any, kind)).validate_python(values))
     except ValidationError as error:

@@ -7,6 +7,9 @@ from jaxtyping import Array, Bool
 
 from jaxspeech.core.bounds import NonNegative, Positive
 
+# The `history` of a model that attends to all earlier chunks.
+ALL_HISTORY = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Chunks:

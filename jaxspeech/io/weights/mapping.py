@@ -4,13 +4,16 @@ A mapping is a `Link`, or a dictionary of mappings nested as the parameters are,
 that the model lacks.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
+from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.io.weights.tensors import stack_resident
 
 Tensors: TypeAlias = dict[str, np.ndarray]
@@ -41,6 +44,20 @@ def read_parameters(mapping: Links, tensors: Tensors) -> Tensors:
     return {jax.tree_util.keystr(path, simple=True, separator="."): array for path, array in named}
 
 
+@contextmanager
+def reading(source: Path) -> Iterator[None]:
+    """Turns a missing or misshapen tensor in the block into a one-line error that names `source`."""
+    settings = "config.json" if source.is_dir() else "its config"
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{source}: the weights lack {error.args[0]}, which {settings} calls for") from error
+    except (ValueError, IndexError) as error:
+        raise InputError(
+            f"{source}: the weights' shapes do not fit {settings}: {first_line(error)}"
+        ) from error
+
+
 def write_parameters(mapping: Links, parameters: Mapping[str, Any]) -> Tensors:
     tree: dict[str, Any] = {}
     for name, value in parameters.items():
@@ -67,6 +84,15 @@ def norm(module: str) -> Links:
     return {"scale": tensor(f"{module}.weight"), "bias": tensor(f"{module}.bias")}
 
 
+def batch_norm(module: str) -> Links:
+    """Export adds a dummy `num_batches_tracked` tensor, because other toolkits warn if that is missing."""
+    mean, count = tensor(f"{module}.running_mean"), {f"{module}.num_batches_tracked": np.zeros((), np.int64)}
+    return norm(module) | {
+        "mean": Link(mean.read, lambda array: mean.write(array) | count),
+        "variance": tensor(f"{module}.running_var"),
+    }
+
+
 def linear(module: str, axes: tuple[int, ...] = DENSE, bias: bool = True) -> Links:
     """Returns the two-way mapping between the PyTorch layer `module` and a 2-D kernel and a bias.
 
@@ -84,7 +110,10 @@ def linear(module: str, axes: tuple[int, ...] = DENSE, bias: bool = True) -> Lin
 def stacked(layer: Callable[[int], Links], count: int) -> Link:
     def read(tensors: Tensors) -> Any:
         layers = [_read(layer(index), tensors) for index in range(count)]
-        return jax.tree.map(lambda *arrays: stack_resident(arrays), *layers)
+        structure = jax.tree.structure(layers[0])
+        pending = list(zip(*map(jax.tree.leaves, layers), strict=True))
+        del layers  # Each tensor is then freed once it is stacked, so the weights are never held twice.
+        return jax.tree.unflatten(structure, [stack_resident(pending.pop(0)) for _ in range(len(pending))])
 
     def one(tree: Any, index: int) -> Tensors:
         return _write(layer(index), jax.tree.map(lambda array: array[index], tree))

@@ -5,6 +5,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ WEIGHT_FILES = (
 )
 # XLA on a CPU copies any array whose address is not a multiple of this many bytes.
 _ALIGNMENT = 64
+_STRIP, _STRIP_PADDING, _COPYING_THREADS = 128, 16, 4
 _LFS_POINTER = b"version https://git-lfs"
 _DTYPES: dict[str, Any] = {
     "F64": np.float64,
@@ -61,13 +63,31 @@ def make_resident(tensors: dict[str, Any]) -> dict[str, Any]:
     for name, tensor in tensors.items():
         if not (tensor.flags.writeable and tensor.flags.c_contiguous) or tensor.ctypes.data % _ALIGNMENT:
             tensors[name] = _aligned(tensor.shape, tensor.dtype)
-            tensors[name][...] = tensor
+            _copy(tensors[name], tensor)
     return tensors
 
 
 def stack_resident(layers: Sequence[np.ndarray]) -> np.ndarray:
     """Stacks arrays into aligned memory, which XLA on a CPU can use without a copy."""
-    return np.stack(layers, out=_aligned((len(layers), *layers[0].shape), layers[0].dtype))
+    if any(layer.shape != layers[0].shape for layer in layers):
+        raise ValueError("the layers of a stack have different shapes")
+    stack = _aligned((len(layers), *layers[0].shape), layers[0].dtype)
+    with ThreadPoolExecutor(_COPYING_THREADS) as pool:
+        list(pool.map(lambda index: _copy(stack[index, ...], layers[index]), range(len(layers))))
+    return stack
+
+
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    """Copies an array. A transposed matrix goes in strips, which is three times as fast as NumPy's way."""
+    if source.ndim != 2 or not source.flags.f_contiguous:
+        target[...] = source
+        return
+    # Rows that lie a power of two apart evict one another from the cache, so the strip's are padded.
+    strip = np.empty((_STRIP, len(source) + _STRIP_PADDING), source.dtype)[:, : len(source)].T
+    for start in range(0, source.shape[1], _STRIP):
+        columns = source[:, start : start + _STRIP]
+        strip[:, : columns.shape[1]] = columns
+        target[:, start : start + _STRIP] = strip[:, : columns.shape[1]]
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:

@@ -11,6 +11,7 @@ from jaxspeech.io.weights.mapping import (
     Link,
     Links,
     Tensors,
+    batch_norm,
     changed,
     linear,
     norm,
@@ -138,7 +139,7 @@ def _subsampling(module: str, width: int) -> Link:
     return changed({"first": first, "second": second, "project": project}, lambda tree: tree, widened)
 
 
-def _conformer_block(name: str, batch_norm: bool) -> Links:
+def _conformer_block(name: str, frozen: bool) -> Links:
     norms = {
         "first": "ff_macaron",
         "attention": "mha",
@@ -165,19 +166,7 @@ def _conformer_block(name: str, batch_norm: bool) -> Links:
         "convolution": {
             **linear(f"{convolving}.depthwise_conv", DEPTHWISE),
             "expand": linear(f"{convolving}.pointwise_conv1", POINTWISE),
-            "norm": (_batch_norm if batch_norm else norm)(f"{convolving}.norm"),
+            "norm": (batch_norm if frozen else norm)(f"{convolving}.norm"),
             "output": linear(f"{convolving}.pointwise_conv2", POINTWISE),
         },
-    }
-
-
-def _batch_norm(module: str) -> Links:
-    """Returns the two-way mapping between FunASR's and jaxspeech's BatchNorm weights.
-
-    Export adds a dummy `num_batches_tracked` tensor, because FunASR warns if that is missing.
-    """
-    mean, count = tensor(f"{module}.running_mean"), {f"{module}.num_batches_tracked": np.zeros((), np.int64)}
-    return norm(module) | {
-        "mean": Link(mean.read, lambda array: mean.write(array) | count),
-        "variance": tensor(f"{module}.running_var"),
     }

@@ -12,6 +12,7 @@ from jaxspeech.models.transducer.config import (
     TransducerConfig,
 )
 from jaxspeech.models.transducer.encoder import FastConformerCtc
+from jaxspeech.models.transducer.from_transformers import describe_transformers
 from jaxspeech.models.transducer.model import Transducer
 from jaxspeech.nn.chunks import Chunks
 from jaxspeech.ops.masking import SpecAugment
@@ -51,4 +52,5 @@ FAMILY = Family(
         *("tdt.sigma", "pruning", "ctc_weight", "search"),
     ),
     optional_parts=("pruning", "ctc_head"),
+    describe_folder=describe_transformers,
 )

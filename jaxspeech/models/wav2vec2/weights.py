@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxspeech.core.errors import InputError, first_line, located
+from jaxspeech.core.errors import InputError, located
 from jaxspeech.io.files import write_json
 from jaxspeech.io.settings import parse_settings
 from jaxspeech.io.text_files import read_json
+from jaxspeech.io.transformers_folder import feature_extractor_settings, optional_settings
 from jaxspeech.io.weights.mapping import (
     Links,
     Tensors,
@@ -19,6 +20,7 @@ from jaxspeech.io.weights.mapping import (
     linear,
     norm,
     read_parameters,
+    reading,
     stacked,
     tensor,
     write_parameters,
@@ -105,8 +107,7 @@ _OLD_SPELLINGS = {
 
 def describe_transformers(folder: Path) -> Described | None:
     """Reads the settings of a wav2vec2 model saved by transformers. Any other kind of `folder` gives None."""
-    path = folder / "config.json"
-    if not path.is_file() or (settings := read_json(path)).get("model_type") != "wav2vec2":
+    if (settings := optional_settings(folder / "config.json")).get("model_type") != "wav2vec2":
         return None
     config = _config(folder, settings)
     # Only the weights show for certain whether there is a CTC head. Until they are here, the class must do.
@@ -125,14 +126,8 @@ def import_transformers(folder: Path) -> Imported:
     absent = () if "masked_spec_embed" in tensors else ("mask_vector",)
     tokenizer = _tokenizer(folder) if has_head else None
     mapping |= (_HEAD if has_head else {}) | ({} if absent else _MASK)
-    try:
+    with reading(folder):
         parameters = read_parameters(mapping, tensors)
-    except KeyError as error:
-        name = error.args[0]
-        raise InputError(f"{folder}: the weights lack {name}, which config.json calls for") from error
-    except (ValueError, IndexError) as error:
-        cause = first_line(error)
-        raise InputError(f"{folder}: the weights' shapes do not fit config.json: {cause}") from error
     if tensors:
         _log.warning("%s: tensors that a CTC model does not use: %s", folder, ", ".join(sorted(tensors)))
     return Imported(config, tokenizer, parameters, absent)
@@ -178,10 +173,7 @@ def _renamed(names: dict[str, str], config: Wav2Vec2Config) -> dict[str, Any]:
 
 
 def _config(folder: Path, settings: dict[str, Any]) -> Wav2Vec2Config:
-    if (path := folder / "preprocessor_config.json").is_file():
-        settings = settings | read_json(path)
-    if (path := folder / "processor_config.json").is_file():
-        settings = settings | read_json(path).get("feature_extractor", {})
+    settings = settings | feature_extractor_settings(folder)
     for key, supported in _ONLY_SUPPORTED.items():
         if settings.get(key, supported) != supported:
             raise InputError(f"{folder / 'config.json'}: {key} = {settings[key]!r} is not supported")

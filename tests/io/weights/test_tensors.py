@@ -103,3 +103,10 @@ def test_tensors_outlive_their_file_and_reach_the_cpu_without_a_copy(tmp_path):
     assert (kept["c"] == GRID).all() and (read["a"] == large).all()
     for array in (kept["stack"], read["a"]):
         assert jax.device_put(array, jax.devices("cpu")[0]).unsafe_buffer_pointer() == array.ctypes.data
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (1, 1), (300, 7), (7, 300), (256, 128), (3, 4, 5)])
+def test_transposed_arrays_are_copied_and_stacked_as_numpy_would(shape):
+    layers = [each.T for each in np.random.default_rng(0).random((3, *shape))]
+    np.testing.assert_array_equal(stack_resident(layers), np.stack(layers))
+    np.testing.assert_array_equal(make_resident({"a": np.asarray(layers[0])})["a"], layers[0])
