@@ -70,20 +70,20 @@ def add_search_options(parser: ArgumentParser) -> None:
     add("--beam", metavar="N", type=positive, help="the beam width (default: 8; 32 in the lexicon search)")
     add("--hotwords", default="", help="words to favour: a list like 'jax,flax', or a file, one per line")
     about = (
-        "For CTC and LF-MMI models. Any of these options selects it. An n-gram and weights that the model "
-        "folder holds replace the defaults."
+        "Any of these options selects the lexicon search of a CTC or LF-MMI model, or a transducer's beam "
+        "search. An n-gram and weights that the model folder holds replace the defaults."
     )
-    add = parser.add_argument_group("lexicon search", about).add_argument
+    add = parser.add_argument_group("scoring words", about).add_argument
     add("--lm", metavar="ARPA", help="a word n-gram language model, gzipped or not")
-    add("--lexicon", metavar="FILE", help="the allowed words; each line has a word and then its tokens")
+    add("--lexicon", metavar="FILE", help="the allowed words, each with its tokens (not for transducers)")
     number = partial(add, metavar="X", type=float)
-    number("--lm-weight", help="the weight of the language model (default: 0.5 for CTC, 1 for LF-MMI)")
-    number("--word-score", help="the score added for each word (default: 1.5 for CTC, 0 for LF-MMI)")
+    number("--lm-weight", help="the n-gram's weight (default: CTC 0.5, LF-MMI 1, transducer 0.3)")
+    number("--word-score", help="the score added for each word (default: CTC 1.5, LF-MMI 0, transducer 0.5)")
     number("--hotword-score", help="the score added for each word of a hotword (default: 5)")
 
 
 def search_keywords(options: Namespace) -> dict[str, Any]:
-    """Returns the lexicon search's options as keyword arguments for `jaxspeech.load` or `WordOptions`."""
+    """Returns the options for scoring words as keyword arguments for `jaxspeech.load` or `WordOptions`."""
     names = ("lm", "lexicon", "lm_weight", "word_score", "hotword_score", "n_best")
     return {name: getattr(options, name, None) for name in names}
 

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_track_option(parser)
     add_model_options(parser)
     add_search_options(parser)
-    add("--n-best", metavar="N", type=positive, help="list the N best texts (lexicon search, --format jsonl)")
+    add("--n-best", metavar="N", type=positive, help="list the N best texts (needs --format jsonl)")
     add("--format", choices=tuple(_SUFFIXES), default="text", help="the output format (default: text)")
     add("--output-dir", metavar="DIR", help="write a file in DIR for each recording that has none there yet")
 

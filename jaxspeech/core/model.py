@@ -64,11 +64,17 @@ class Needs:
 
 @dataclass(frozen=True)
 class Search:
-    """Decoding options, where None leaves the choice to the model. Hotwords are token ids, padded with -1."""
+    """Decoding options, where None leaves the choice to the model. Hotwords are token ids, padded with -1.
+
+    `scorers` and `n_best` are only for a transducer's beam search. Each scorer is a pytree of arrays
+    that scores hypotheses by hotwords or by an n-gram.
+    """
 
     method: str | None = None
     beam: int | None = None
     hotwords: Int32[Array, "entry token"] | None = None
+    scorers: tuple[Any, ...] = ()
+    n_best: int | None = None
 
 
 @jax.tree_util.register_dataclass

@@ -48,8 +48,8 @@ class Recognizer:
         search = search or Search()
         self._structure = structure = bundle.structure(precision)
         self._tokenizer = bundle.tokenizer
-        self._decode = batch_decoder(structure, search)
-        self._n_best = None if isinstance(search, Search) else search.n_best
+        self._decode = batch_decoder(structure, search, bundle.tokenizer)
+        self._n_best = search.n_best
         self._streaming = StreamFunctions(structure, search.hotwords if isinstance(search, Search) else None)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
@@ -192,7 +192,8 @@ def load(
     The folder may hold a model, a training run or a LoRA adapter. For an adapter, `base` overrides the base
     model that it was saved with. `search` names the decoding method, `beam` is its width, and `hotwords` are
     phrases to favour. `lm` (an ARPA file), `lexicon`, the three weights and `n_best` configure the lexicon
-    search of CTC and LF-MMI models. docs/decoding.md gives the defaults.
+    search of CTC and LF-MMI models. All but `lexicon` also apply to a transducer's beam search.
+    docs/decoding.md gives the defaults.
     """
     parsed = Precision.parse(precision)
     bundle = open_model(os.fspath(name), None if base is None else os.fspath(base))

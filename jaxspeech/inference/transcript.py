@@ -48,7 +48,7 @@ class Transcript:
 
 @dataclass(frozen=True)
 class DecodedRow:
-    """One utterance's decoded tokens in host memory, with its n-best texts if a lexicon search ran."""
+    """One utterance's decoded tokens in host memory, with its n-best texts if the search listed any."""
 
     emissions: Emissions
     texts: Sequence[Found] = ()

@@ -20,8 +20,8 @@ _PHRASE_CHARACTERS = 6
 class Heard:
     """The decoded words of one piece of a recording, which runs from `start` to `end` seconds.
 
-    After a lexicon search, `texts` holds the n-best list as (score, words), and `tokens` is None. After any
-    other search, `tokens()` returns each word's tokens with their own times.
+    After a lexicon or n-best search, `texts` holds the best texts as (score, words), and `tokens` is None.
+    Otherwise `tokens()` returns each word's tokens with their own times.
     """
 
     start: float

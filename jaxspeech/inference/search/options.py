@@ -13,6 +13,8 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.decode.lexicon_search import LexiconSearch
+from jaxspeech.decode.transducer.scorer import TakesScorers
+from jaxspeech.inference.search.scorers import scored_search
 from jaxspeech.inference.search.words import WordOptions, lexicon_search
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.quoting import quote
@@ -43,15 +45,23 @@ def choose_search(
     if isinstance(hotwords, str) or not isinstance(hotwords, Iterable | None):
         raise InputError("hotwords takes a list; write hotwords=[text]")
     wanted = [word for word in hotwords or () if word.strip()]
+    if offers(model, TakesScorers):
+        return scored_search(bundle, method, beam, wanted, words)
     given = next((name for name, value in vars(words).items() if value is not None), None)
     if given and (_LEXICON not in methods or method not in (None, _LEXICON)):
         cause = f"search {method!r}" if _LEXICON in methods else f"a {bundle.family.name} model"
-        raise InputError(f"{given} is for the lexicon search of CTC and LF-MMI models, not for {cause}")
+        also = "" if given == "lexicon" else " and for transducers"
+        raise InputError(f"{given} is for the lexicon search of CTC and LF-MMI models{also}, not for {cause}")
     if method == _LEXICON or (method is None and (given or bundle.lm or bundle.tokenizer.choices)):
         return lexicon_search(bundle, words, beam, wanted)
     if wanted and not model.takes_hotwords:
+        if _LEXICON in methods:
+            raise InputError(
+                "this model takes no hotwords outside the lexicon search; add --lm (jaxspeech lm makes one) "
+                "or --lexicon, or use a transducer such as --model parakeet"
+            )
         raise InputError(
-            "this model takes no hotwords in this search; they need the lexicon search (--lm or --lexicon), "
+            "this model takes no hotwords; they need a transducer, the lexicon search of a CTC model, "
             "or a Paraformer trained with model.hotwords.enabled"
         )
     return Search(method, beam, _encode(wanted, bundle.tokenizer))

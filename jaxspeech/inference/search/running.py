@@ -1,6 +1,7 @@
 """Runs a search on a batch, or on a recording window by window, and brings the results to the host."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,21 +13,20 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.data.pieces import Piece, Tape
 from jaxspeech.decode.align import aligned
-from jaxspeech.decode.lexicon_search import LexiconSearch
+from jaxspeech.decode.lexicon_search import Found, LexiconSearch
 from jaxspeech.decode.streaming import first_row
 from jaxspeech.inference.transcript import DecodedRow
+from jaxspeech.ops import LOG_ZERO
+from jaxspeech.text.tokenizer import Tokenizer
 
 BatchDecoder = Callable[[Parameters, Padded], list[DecodedRow]]
 
 
-def batch_decoder(structure: Structure[Model], search: Search | LexiconSearch) -> BatchDecoder:
+def batch_decoder(
+    structure: Structure[Model], search: Search | LexiconSearch, tokenizer: Tokenizer
+) -> BatchDecoder:
     if isinstance(search, Search):
-
-        @jax.jit
-        def decode(parameters: Parameters, audio: Padded) -> Emissions:
-            return structure.bind(parameters).search(audio, search)
-
-        return lambda parameters, audio: list(map(DecodedRow, _rows(decode(parameters, audio))))
+        return _on_device(structure, search, tokenizer)
     forward = jax.jit(lambda parameters, audio: structure.bind(parameters)(audio))
     align = jax.jit(partial(aligned, blank=search.blank))
 
@@ -40,6 +40,26 @@ def batch_decoder(structure: Structure[Model], search: Search | LexiconSearch) -
         return list(map(DecodedRow, _rows(align(logits, tokens)), texts))
 
     return through_words
+
+
+def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) -> BatchDecoder:
+    # The scorers are an argument, so that their tables are not compiled into each program as constants.
+    @jax.jit
+    def decode(parameters: Parameters, audio: Padded, scorers: tuple[Any, ...]) -> Any:
+        model = structure.bind(parameters)
+        return (model.best_texts if search.n_best else model.search)(audio, replace(search, scorers=scorers))
+
+    def with_alternatives(row: tuple[list[Emissions], np.ndarray]) -> DecodedRow:
+        texts, scores = row
+        ids = (text.tokens.values[: text.tokens.lengths].tolist() for text in texts)
+        found = (
+            Found(score, each, tokenizer.words(each))
+            for score, each in zip(scores.tolist(), ids, strict=True)
+        )
+        return DecodedRow(texts[0], [text for text in found if text.score > LOG_ZERO / 2])
+
+    decoded: Callable[[Any], DecodedRow] = with_alternatives if search.n_best else DecodedRow
+    return lambda parameters, audio: list(map(decoded, _rows(decode(parameters, audio, search.scorers))))
 
 
 def _rows(batch: Any) -> list[Any]:

@@ -23,13 +23,13 @@ from jaxspeech.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
 
-_HOTWORD_SCORE = 5.0
+HOTWORD_SCORE = 5.0
 _Spellings = dict[str, list[list[int]]]
 
 
 @dataclass(frozen=True)
 class WordOptions:
-    """The user's options for the lexicon search. None means the model folder's value, or the default."""
+    """The user's options for scoring words. None means the model folder's value, or the default."""
 
     lm: str | os.PathLike[str] | None = None
     lexicon: str | os.PathLike[str] | None = None
@@ -38,12 +38,20 @@ class WordOptions:
     hotword_score: float | None = None
     n_best: int | None = None
 
+    def ngram(self, bundle: Bundle) -> NGram | None:
+        return read_arpa(as_path(self.lm)) if self.lm else bundle.lm.ngram() if bundle.lm else None
+
+    def weights(self, defaults: LmWeights) -> LmWeights:
+        return LmWeights(
+            defaults.weight if self.lm_weight is None else self.lm_weight,
+            defaults.word_score if self.word_score is None else self.word_score,
+        )
+
 
 def lexicon_search(
     bundle: Bundle, options: WordOptions, beam: int | None, hotwords: Sequence[str]
 ) -> LexiconSearch:
-    tokenizer, stored = bundle.tokenizer, _default_weights(bundle, options)
-    ngram = read_arpa(as_path(options.lm)) if options.lm else bundle.lm.ngram() if bundle.lm else None
+    tokenizer, ngram = bundle.tokenizer, options.ngram(bundle)
     numbers = _word_ids(ngram, tokenizer)
     spellings = _spellings(tokenizer, options, numbers)
     if ngram and not spellings.keys() & numbers.keys():
@@ -51,11 +59,8 @@ def lexicon_search(
         raise InputError(f"{source}: the language model and the lexicon share no word")
     phrases = _add_hotwords(spellings, hotwords, tokenizer)
     unlisted = len(spellings.keys() - numbers.keys())
-    weights = LmWeights(
-        stored.weight if options.lm_weight is None else options.lm_weight,
-        stored.word_score if options.word_score is None else options.word_score,
-    )
-    bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
+    weights = options.weights(_default_weights(bundle, options))
+    bonus = HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
     scores, gap = WordScores(ngram, weights, phrases, bonus, unlisted), tokenizer.word_gap() or []
     pause = tokenizer.pause if isinstance(tokenizer, PhoneTokenizer) else next(iter(gap), None)
     entries = (

@@ -9,12 +9,13 @@ from flax import nnx
 from jaxtyping import Array, Bool, Int32
 
 from jaxspeech.core.keys import Keys, fold
-from jaxspeech.core.model import Batch, Emissions
+from jaxspeech.core.model import Batch, Emissions, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.term import Term
 from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Count, Lengths
 from jaxspeech.decode.transducer.align import aligned_on_lattice
+from jaxspeech.decode.transducer.beam import beam_search, default_width
 from jaxspeech.decode.transducer.greedy import greedy_search
 from jaxspeech.decode.transducer.networks import Prediction
 from jaxspeech.models.ctc import frames_kept
@@ -44,6 +45,8 @@ class Transducer(FastConformer):
 
     Calling the model returns each frame's token logits before any label has been written.
     """
+
+    search_methods: tuple[str, ...] = ("greedy", "beam")
 
     def __init__(self, config: TransducerConfig, vocabulary_size: int, blank: int) -> None:
         super().__init__(config)
@@ -83,6 +86,15 @@ class Transducer(FastConformer):
 
     def decode(self, audio: Padded) -> Emissions:
         return greedy_search(self, self.for_joint(self.encode(audio, None)))[1]
+
+    def search(self, audio: Padded, search: Search) -> Emissions:
+        if (search.method or ("beam" if search.beam or search.scorers else "greedy")) == "greedy":
+            return self.decode(audio)
+        return self.best_texts(audio, search)[0][0]
+
+    def best_texts(self, audio: Padded, search: Search) -> tuple[list[Emissions], Array]:
+        frames, count = self.for_joint(self.encode(audio, None)), search.n_best or 1
+        return beam_search(self, frames, search.beam or default_width(count), search.scorers, count)
 
     def align(self, audio: Padded, tokens: Padded) -> Emissions:
         states = self.predictor(with_first(tokens, self.blank), None)

@@ -9,11 +9,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxspeech.core.capabilities import offers
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Statistic, Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.examples import Examples
+from jaxspeech.decode.transducer.scorer import TakesScorers
 from jaxspeech.io.weights.adapter import Adapter
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.zoo import Bundle
@@ -162,11 +164,16 @@ class SpeechSetup(RunSetup[SpeechRun]):
         return label(config, self._start, self._dataset, tokenizer, folder.record.get("unspelt_rows", []))
 
     def _lm(self, bundle: Bundle, model: Model) -> StoredLm | None:
-        if self.config.lm.order and not isinstance(model, CtcModel):
-            raise InputError(f"lm.order needs a CTC or LF-MMI model, not a {bundle.family.name} one")
+        is_transducer = offers(model, TakesScorers)
+        if self.config.lm.order and not (is_transducer or isinstance(model, CtcModel)):
+            raise InputError(
+                f"lm.order needs a CTC, LF-MMI or transducer model, not a {bundle.family.name} one"
+            )
         if self.folder.resuming:
             return self.folder.saved_lm()
-        return estimate_lm(self.config.lm, [row.text for row in self._fitting], bundle.tokenizer)
+        return estimate_lm(
+            self.config.lm, [row.text for row in self._fitting], bundle.tokenizer, is_transducer
+        )
 
     def _longest_seconds(self, examples: Examples) -> float | None:
         """Returns the duration of the longest clip that the model is trained on, or None if unknown.

@@ -8,6 +8,7 @@ from typing import Any
 from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
+from jaxspeech.decode.transducer.ngram import folded
 from jaxspeech.io.files import user_path
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.casing import DOTLESS_I, DOTTED_I, is_turkic, only_case
@@ -104,9 +105,12 @@ def report_missing_words(utterances: Sequence[Utterance], tokenizer: Tokenizer) 
     _log.warning("%s; they are %s", report, "mapped to <unk>" if tokenizer.maps_unknown else "skipped")
 
 
-def estimate_lm(config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer) -> StoredLm | None:
+def estimate_lm(config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer, fold: bool) -> StoredLm | None:
+    """Estimates the run's n-gram. `fold` drops case and punctuation, as a transducer's search does."""
     if not config.order:
         return None
+    if fold:
+        texts = [" ".join(folded(tokenizer.normalizer(text)).split()) for text in texts]
     by_character = isinstance(tokenizer, PieceTokenizer)
     unspaced = sum(len(text.split()) < len(split_words(text)) / 4 for text in texts[:_SAMPLE])
     if not by_character and unspaced > len(texts[:_SAMPLE]) / 2:
