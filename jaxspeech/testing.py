@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +21,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision, product_dtypes
 from jaxspeech.core.term import Term, weighted_loss
-from jaxspeech.decode.streaming import StreamDecoder, first_row, joined_rows
+from jaxspeech.decode.streaming import CompiledStreamer, StreamBatcher, first_row, joined_rows
 from jaxspeech.ops.labels import with_first
 from jaxspeech.ops.windows import resized
 
@@ -32,6 +32,7 @@ CHECKS = ("padding", "batch_neighbours", "empty_rows", "counts", "product_dtypes
 _SECONDS = (0.61, 0.33, 0.47)
 _LABELS = (4, 1, 3)
 _BEAM = 3
+_STREAM_CUTS = 20
 # With one set of weights, an argmax can hide a fault by chance, as when the padding decodes to blanks.
 _DECODING_DRAWS = 6
 _GRADIENT_DRAWS = 15
@@ -296,27 +297,39 @@ def _check_alignment(contract: Contract) -> None:
 
 
 def _check_streaming(contract: Contract) -> None:
-    """Checks that streaming gives the offline tokens, whatever the chunk sizes and final padding."""
+    """Checks that streams give the offline tokens, whatever the chunk sizes, padding and other streams.
+
+    Each batch holds streams at different positions, one of which hears only NaN.
+    """
     model: Any = contract._model
     streamer, hotwords = model.streamer(), _hotwords(contract)
-
-    def poisoned_step(model: Any, state: Any, audio: Padded) -> Any:
-        return model.streamer().step(state, audio.with_values(audio.filled(np.nan)), hotwords)
-
-    step = _compiled(contract, poisoned_step)
-    finish = _compiled(contract, lambda model, state: model.streamer().finish(state, hotwords))
+    compiled = CompiledStreamer(Structure(model), hotwords, batch_sizes=(4,), padding=np.nan)
     search = _compiled(contract, lambda model, audio: model.search(audio, Search(hotwords=hotwords)))
     generator, longest = np.random.default_rng(contract._seed), streamer.span + 7 * streamer.stride // 2
-    sizes = (longest, streamer.span // 2)
-    for weights, size, cuts in itertools.product(contract._weight_draws(_DECODING_DRAWS), sizes, (0, 20)):
-        samples = 0.1 * generator.standard_normal(size, np.float32)
-        offline = first_row(search(weights, Padded.from_rows([samples], longest)))
-        decoder = StreamDecoder(streamer, partial(step, weights), partial(finish, weights))
-        *pieces, last = np.split(samples, np.sort(generator.integers(size, size=cuts)))
-        rows = [row for piece in pieces for row in decoder.feed(piece)]
-        streamed = joined_rows([*rows, *decoder.feed(last, last=True)])
-        for name, expected in vars(offline).items():
-            _expect_alike("stream", f"`{name}`", getattr(streamed, name), expected)
+    for weights in contract._weight_draws(_DECODING_DRAWS):
+        sizes = (longest, longest, streamer.span // 2)
+        clips = [0.1 * generator.standard_normal(size, np.float32) for size in sizes]
+        streams = _streamed(StreamBatcher(compiled, weights), [*clips, np.nan * clips[0]], generator)
+        for samples, streamed in zip(clips, streams, strict=False):
+            offline = first_row(search(weights, Padded.from_rows([samples], longest)))
+            for name, expected in vars(offline).items():
+                _expect_alike("stream", f"`{name}`", getattr(streamed, name), expected)
+
+
+def _streamed(
+    batcher: StreamBatcher, clips: list[np.ndarray], generator: np.random.Generator
+) -> list[Emissions]:
+    """Decodes `clips` as streams side by side. The first arrives whole, and the others in random pieces."""
+    buffers, cuts = [batcher.open() for _ in clips], generator.random((len(clips), _STREAM_CUTS))
+    cuts[0] = 1
+    pieces = [
+        np.split(clip, np.sort(at * len(clip)).astype(int)) for clip, at in zip(clips, cuts, strict=True)
+    ]
+    for turn in range(_STREAM_CUTS + 1):
+        for buffer, own in zip(buffers, pieces, strict=True):
+            buffer.add(own[turn], last=turn == _STREAM_CUTS)
+        batcher.advance(buffers)
+    return [joined_rows(buffer.decoded) for buffer in buffers]
 
 
 def _check_long_audio(contract: Contract) -> None:

@@ -96,7 +96,10 @@ class Streamer(Protocol):
     """The interface of a streaming decoder: pure functions that decode one window and update a state.
 
     Step `n` reads a window of `span` samples that starts at sample `n * stride - lead`. The window is cut
-    short where it passes either end of the stream.
+    short where it passes either end of the stream. `step` takes one stream, and `jax.vmap` batches it.
+
+    A streamer may also define `constants()`, which returns a tuple of arrays that depend only on the weights.
+    They are computed once, and passed to `step` as further arguments.
     """
 
     stride: int

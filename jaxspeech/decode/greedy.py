@@ -13,8 +13,13 @@ from jaxspeech.core.padded import Padded
 def greedy_ctc(logits: Padded, blank: int) -> Emissions:
     """Decodes CTC greedily. A token's confidence is its highest probability over its run of frames."""
     scores = logits.filled()
-    time = scores.shape[1]
     best = jnp.where(logits.mask, scores.argmax(axis=-1), blank)
+    return collapsed(best, jax.nn.softmax(scores).max(axis=-1), jnp.isfinite(scores).all(axis=(1, 2)), blank)
+
+
+def collapsed(best: Int32[Array, "batch time"], probabilities: Array, finite: Array, blank: int) -> Emissions:
+    """Merges each run of equal tokens in `best`, a CTC path padded with blanks, and drops the blanks."""
+    time = best.shape[1]
     previous = jnp.pad(best[:, :-1], ((0, 0), (1, 0)), constant_values=blank)
     begins = (best != blank) & (best != previous)
     # Blank frames go to a slot past the end, which the segment operations drop.
@@ -29,8 +34,8 @@ def greedy_ctc(logits: Padded, blank: int) -> Emissions:
         tokens=Padded(largest(best), begins.sum(axis=1, dtype=jnp.int32)),
         starts=-largest(-frames),
         ends=largest(frames + 1),
-        confidences=largest(jax.nn.softmax(scores).max(axis=-1)),
-        finite=jnp.isfinite(scores).all(axis=(1, 2)),
+        confidences=largest(probabilities),
+        finite=finite,
     )
 
 

@@ -1,7 +1,7 @@
 """The recogniser, which turns audio into transcripts, and `load`, which makes one."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -23,7 +23,7 @@ from jaxspeech.inference.recordings.sources import AudioInput, open_recording
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.search.running import WindowReader, batch_decoder
 from jaxspeech.inference.search.words import WordOptions
-from jaxspeech.inference.stream import Stream, StreamFunctions
+from jaxspeech.inference.stream import Stream, StreamFunctions, feed_together
 from jaxspeech.inference.transcript import DecodedRow, Transcript, not_finite, timed_tokens, timed_words
 from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.models.zoo import Bundle, open_model
@@ -50,7 +50,7 @@ class Recognizer:
         self._tokenizer = bundle.tokenizer
         self._decode = batch_decoder(structure, search, bundle.tokenizer)
         self._n_best = search.n_best
-        self._streaming = StreamFunctions(structure, search.hotwords if isinstance(search, Search) else None)
+        self._streaming = StreamFunctions(structure, search)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
@@ -76,6 +76,16 @@ class Recognizer:
     def stream(self, sample_rate: int) -> Stream:
         """Starts transcribing live audio at this sample rate. The model must have been trained to stream."""
         return Stream(self._streaming, self.parameters, self._tokenizer, sample_rate)
+
+    def feed_streams(
+        self, pieces: Mapping[Stream, np.ndarray | jax.Array], finish: Iterable[Stream] = ()
+    ) -> dict[Stream, Transcript | InputError]:
+        """Feeds each stream its piece, ends the streams in `finish`, and decodes them all in batches.
+
+        Returns each of these streams' transcript so far. For a stream that fails, the error is returned, not
+        raised, and the other streams are not affected.
+        """
+        return feed_together(pieces, finish)
 
     def transcribe(self, audio: Iterable[AudioInput], sample_rate: int | None = None) -> list[Transcript]:
         """Returns one transcript for each path or array, in order. Arrays need their `sample_rate`."""

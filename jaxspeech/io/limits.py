@@ -17,6 +17,7 @@ MOST_TOKENS = 1_000_000
 MOST_LAYERS = 10_000
 LARGEST_SIZE = 1_000_000
 LONGEST_WINDOW_MS = 1_000
+LONGEST_STREAM_HISTORY = 100_000
 HIGHEST_RANK = 16_384
 # A PyTorch file may share, repeat and compress values, up to this many times its size and the allowance.
 MOST_EXPANSION = 100

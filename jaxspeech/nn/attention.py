@@ -30,6 +30,18 @@ class KeyValues(NamedTuple):
     allowed: Bool[Array, "#batch #query time"] | None = None
 
 
+class Past(NamedTuple):
+    """The cached keys and values of the frames just before a streaming chunk, and their padding mask.
+
+    `distances` is the layer's `distance_embeddings` for such a chunk, if they were computed in advance.
+    """
+
+    key: Float32[Array, "batch cached width"]
+    value: Float32[Array, "batch cached width"]
+    mask: Mask
+    distances: Float32[Array, "distance width"] | None = None
+
+
 class Heads(PolicyModule):
     """The base of multi-head attention layers. `on_weights` is a hook for plotting attention weights."""
 
@@ -92,19 +104,27 @@ class SelfAttention(Heads):
     def __call__(
         self, inputs: Padded, keys: Keys | None, allowed: Bool[Array, "#batch query time"] | None = None
     ) -> Float32[Array, "batch time width"]:
-        query = self.query(inputs.values)
+        return self.after(None, inputs, keys, allowed)[0]
+
+    def after(
+        self, past: Past | None, inputs: Padded, keys: Keys | None, allowed: Array | None
+    ) -> tuple[Float32[Array, "batch time width"], tuple[Array, Array]]:
+        """Attends to any `past` frames and to `inputs`. Also returns all their keys and values, to cache."""
+        query, mask = self.query(inputs.values), inputs.mask
         with jax.named_scope(UNQUANTIZED_SCOPE):
             key = self.key(inputs.values)
         value = self.value(inputs.values)
         # Softmax ignores what all keys share, but rounding does not: without this, the last layer
         # of wav2vec2-base-960h has scores near 20,000 that differ by a few units.
-        key -= jax.lax.stop_gradient(inputs.with_values(key).mean())
-        query, key, value = map(self._by_head, (query, key, value))
-        scores = self._scores(query, key, inputs.lengths)
-        mixed = self._attend(scores, query.shape[2], value, inputs.mask, keys, allowed)
-        return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
+        centre = jax.lax.stop_gradient(inputs.with_values(key).mean())
+        if past:
+            pairs = (past.key, key), (past.value, value), (past.mask, mask)
+            key, value, mask = (jnp.concatenate(pair, axis=1) for pair in pairs)
+        scores = self._scores(self._by_head(query), self._by_head(key - centre), inputs.lengths, past)
+        mixed = self._attend(scores, query.shape[1], self._by_head(value), mask, keys, allowed)
+        return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape)), (key, value)
 
-    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Scores:
+    def _scores(self, query: Array, key: Array, lengths: Lengths, past: Past | None) -> Scores:
         return self._by_content(query, key)
 
 
@@ -120,12 +140,18 @@ class RelativeSelfAttention(SelfAttention):
         self.content_bias = parameter(heads, 1, width // heads)
         self.position_bias = parameter(heads, 1, width // heads)
 
-    def _scores(self, query: Array, key: Array, lengths: Lengths) -> Scores:
-        _, heads, time, depth = query.shape
-        first, count = (_LEGACY_POSITIONS - 1, time) if self.legacy else (time - 1, 2 * time)
+    def distance_embeddings(self, queries: int, time: int) -> Float32[Array, "distance width"]:
+        """Embeds every distance from the last `queries` of `time` frames to any of those frames."""
+        first, count = (_LEGACY_POSITIONS - 1, time) if self.legacy else (time - 1, time + queries)
         with nullcontext() if is_plain() else jax.ensure_compile_time_eval():  # once, not in each layer
-            codes = interleaved_sinusoids(first - jnp.arange(count), heads * depth)
-        distances = self._by_head(self.position(codes)[None])
+            codes = interleaved_sinusoids(first - jnp.arange(count), self.position.kernel.shape[0])
+        return self.position(codes)
+
+    def _scores(self, query: Array, key: Array, lengths: Lengths, past: Past | None) -> Scores:
+        time, embedded = key.shape[2], past.distances if past else None
+        if embedded is None:
+            embedded = self.distance_embeddings(query.shape[2], time)
+        distances = self._by_head(embedded[None])
         distances = jnp.broadcast_to(distances, (query.shape[0], *distances.shape[1:]))
         for_content, for_distance = query + self.content_bias[...], query + self.position_bias[...]
 
@@ -133,6 +159,6 @@ class RelativeSelfAttention(SelfAttention):
             if self.legacy:
                 rows = these if these.first is None else these._replace(size=these.size + 1)
                 return by_legacy_shift(self._compare(rows.of(for_distance), distances), lengths, these)
-            return by_key_position(self._compare(these.of(for_distance), reached(distances, these)))
+            return by_key_position(self._compare(these.of(for_distance), reached(distances, these, time)))
 
         return lambda these: self._compare(these.of(for_content), key) + by_key(these)

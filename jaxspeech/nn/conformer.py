@@ -1,16 +1,27 @@
 """The Conformer encoder's layers (Gulati et al., 2020)."""
 
+from typing import NamedTuple
+
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Stackable, parameter
-from jaxspeech.nn.attention import RelativeSelfAttention
+from jaxspeech.nn.attention import Past, RelativeSelfAttention
 from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, Linear
 from jaxspeech.ops.convolution import depthwise_convolution
 from jaxspeech.ops.dropout import dropout
+
+
+class BlockCache(NamedTuple):
+    """What a block keeps of a stream: its attention's keys and values, and its convolution's last inputs."""
+
+    key: Float32[Array, "*layer batch cached width"]
+    value: Float32[Array, "*layer batch cached width"]
+    gated: Float32[Array, "*layer batch earlier width"]
 
 
 class ConvolutionModule(nnx.Module):
@@ -27,10 +38,17 @@ class ConvolutionModule(nnx.Module):
         self.output = Linear(width, width, bias)
         self.shift = (taps - 1) // 2 if causal else 0
 
-    def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
+    def __call__(
+        self, inputs: Padded, earlier: Float32[Array, "batch earlier width"] | None = None
+    ) -> tuple[Float32[Array, "batch time width"], Array]:
+        """Returns the output and the depthwise convolution's inputs, which continue any `earlier` ones."""
         gated = inputs.with_values(jax.nn.glu(self.expand(inputs.values)))
+        if earlier is not None:
+            gated = Padded(jnp.concatenate([earlier, gated.values], axis=1), gated.lengths + earlier.shape[1])
         mixed = depthwise_convolution(gated, self.kernel[...], self.shift).values
-        return self.output(jax.nn.silu(self.norm(mixed if self.bias is None else mixed + self.bias[...])))
+        mixed = mixed if earlier is None else mixed[:, earlier.shape[1] :]
+        normed = self.norm(mixed if self.bias is None else mixed + self.bias[...])
+        return self.output(jax.nn.silu(normed)), gated.values
 
 
 class ConformerBlock(Stackable):
@@ -64,14 +82,26 @@ class ConformerBlock(Stackable):
     def __call__(
         self, inputs: Padded, keys: Keys | None, allowed: Bool[Array, "1 query time"] | None = None
     ) -> Padded:
+        return self.after(None, None, inputs, keys, allowed)[0]
+
+    def after(
+        self, past: Past | None, gated: Array | None, inputs: Padded, keys: Keys | None, allowed: Array | None
+    ) -> tuple[Padded, BlockCache]:
+        """Runs the block on whole utterances, or on a stream's chunk given the caches `past` and `gated`.
+
+        Also returns those caches with the frames of `inputs` appended.
+        """
+
         def drop(values: Array, name: str) -> Array:
             return dropout(values, self.dropout_rate, fold(keys, f"after {name}"))
 
         stream, padded = inputs.values, inputs.with_values
         stream += 0.5 * drop(self.first_feed_forward(self.first_norm(stream), fold(keys, "first")), "first")
-        attended = self.attention(padded(self.attention_norm(stream)), fold(keys, "attention"), allowed)
+        normed = padded(self.attention_norm(stream))
+        attended, (key, value) = self.attention.after(past, normed, fold(keys, "attention"), allowed)
         stream += drop(attended, "attention")
-        stream += drop(self.convolution(padded(self.convolution_norm(stream))), "convolution")
+        convolved, gated = self.convolution(padded(self.convolution_norm(stream)), gated)
+        stream += drop(convolved, "convolution")
         fed = self.second_feed_forward(self.second_norm(stream), fold(keys, "second"))
         stream += 0.5 * drop(fed, "second")
-        return padded(self.final_norm(stream))
+        return padded(self.final_norm(stream)), BlockCache(key, value, gated)

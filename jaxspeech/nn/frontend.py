@@ -35,6 +35,10 @@ class Filterbank(Protocol):
     @property
     def hop(self) -> int: ...
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many samples before sample `i * hop`, and from it on, frame `i` depends on."""
+
     def output_lengths(self, lengths: Lengths) -> Lengths: ...
 
     def __call__(self, audio: Padded) -> Padded: ...

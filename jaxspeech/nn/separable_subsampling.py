@@ -58,9 +58,12 @@ class SeparableSubsampling(nnx.Module):
         time, field = features.values.shape[1], 2 * self.factor - 1
         edges = (self.lead, (self._slots(time) - 1) * self.factor + field - self.lead - time)
         padded = jnp.pad(features.filled(), ((0, 0), edges, (0, 0))), jnp.pad(features.mask, ((0, 0), edges))
-        image = by_spans(lambda span: self._convolve(*span), padded, self.factor, self.channels)
-        frames = self.project(image.swapaxes(2, 3).reshape(*image.shape[:2], -1))
-        return Padded(frames, self.output_lengths(features.lengths))
+        return Padded(self.of_window(*padded), self.output_lengths(features.lengths))
+
+    def of_window(self, features: Float32[Array, "batch time bin"], real: Mask) -> Array:
+        """Subsamples frames that start `lead` before a multiple of `factor`, and are zero unless `real`."""
+        image = by_spans(lambda span: self._convolve(*span), (features, real), self.factor, self.channels)
+        return self.project(image.swapaxes(2, 3).reshape(*image.shape[:2], -1))
 
     def _convolve(self, features: Float32[Array, "batch time bin"], real: Mask) -> Array:
         """Runs the convolutions without padding time, and zeroes their outputs outside the `real` frames."""

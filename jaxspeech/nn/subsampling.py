@@ -9,7 +9,7 @@ from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import parameter
-from jaxspeech.core.types import Lengths
+from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.forms import is_plain, tuned_for_cpu
 from jaxspeech.ops.windows import map_spans, window_counts, windows
@@ -27,6 +27,8 @@ class Subsampling(nnx.Module):
 
     The convolutions are unpadded, so a real output frame depends only on real input frames.
     """
+
+    lead = 0
 
     def __init__(self, bins: int, channels: int, width: int, factor: Factor) -> None:
         self.channels, self.width, self.factor = channels, width, factor
@@ -52,6 +54,10 @@ class Subsampling(nnx.Module):
         image = by_spans(convolve, features.filled(), self.factor, self.channels)
         frames = self.project(jax.nn.relu(image).reshape(*image.shape[:2], -1))
         return Padded(frames, self.output_lengths(features.lengths))
+
+    def of_window(self, features: Float32[Array, "batch time bin"], real: Mask) -> Array:
+        """Subsamples part of a stream, which starts `lead` frames before a multiple of `factor`."""
+        return self(Padded.from_mask(features, real)).values
 
 
 def by_spans(convolve: Callable[[Any], Array], features: Any, factor: Factor, channels: int) -> Array:

@@ -131,17 +131,18 @@ _attend.defvjp(_forward, _backward)
 
 
 def reached(
-    distances: Float32[Array, "batch head distance depth"], queries: Queries
+    distances: Float32[Array, "batch head distance depth"], queries: Queries, time: int
 ) -> Float32[Array, "batch head reached depth"]:
     """Slices relative position embeddings down to the query-to-key distances that occur in `queries`.
 
-    `distances` has an embedding for every distance in the sequence, and `queries` is one block of queries.
+    `distances` has an embedding for every distance from any query to any of the `time` keys, and `queries`
+    is one block of queries.
     """
     if queries.first is None:
         return distances
-    time = distances.shape[2] // 2
+    later = distances.shape[2] - time - queries.first
     padded = jnp.pad(distances, ((0, 0), (0, 0), (queries.size, 0), (0, 0)))
-    return jax.lax.dynamic_slice_in_dim(padded, time - queries.first, time + queries.size, axis=2)
+    return jax.lax.dynamic_slice_in_dim(padded, later, time + queries.size, axis=2)
 
 
 def by_key_position(

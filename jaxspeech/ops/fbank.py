@@ -39,6 +39,10 @@ class Fbank:
     def hop(self) -> int:
         return int(self.sample_rate * self.hop_ms / 1000)
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        return 0, self.size
+
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return window_counts(jnp.asarray(lengths), self.size, self.hop)
 

@@ -45,6 +45,11 @@ class MelSpectrogram:
         """The size of the FFT."""
         return 1 << (self.size - 1).bit_length()
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        # Pre-emphasis reads one sample before the window, and a frame exists only once its hop is complete.
+        return (self.size + 1) // 2 + 1, max(self.size // 2, self.hop)
+
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return jnp.asarray(lengths) // self.hop
 

@@ -6,11 +6,15 @@ from typing import Literal
 from jaxspeech.core.bounds import Positive, Rate
 from jaxspeech.core.capabilities import EncoderStates
 from jaxspeech.core.keys import Keys, fold
+from jaxspeech.core.model import Streamer
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths
+from jaxspeech.decode.chunk_searches import CtcChunkSearch
+from jaxspeech.models.chunk_streamer import ChunkStreamer
 from jaxspeech.models.criterion import Criterion
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.family import Family
+from jaxspeech.nn.chunks import Chunks
 from jaxspeech.nn.conformer import ConformerBlock
 from jaxspeech.nn.encoders import SubsampledEncoder
 from jaxspeech.nn.frontend import Frontend
@@ -33,21 +37,30 @@ class ConformerConfig:
     dropout: Rate = 0.1
     layer_drop: Rate = 0.0
     criterion: Criterion = field(default_factory=Criterion)
+    streaming: Chunks = field(default_factory=Chunks)
 
     def __post_init__(self) -> None:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
         if self.fbank.bins < 7:
             raise ValueError("subsampling needs fbank.bins of at least 7")
+        if self.streaming.enabled and self.cmvn != "global":
+            raise ValueError(f"cmvn {self.cmvn} needs the whole utterance; to stream, set cmvn to global")
+        if self.streaming.enabled and self.criterion.kind == "mmi":
+            raise ValueError("LF-MMI's posteriors need the whole utterance; to stream, use criterion ctc")
 
 
 class Conformer(CtcModel, SubsampledEncoder):
     def __init__(self, config: ConformerConfig, vocabulary_size: int, blank: int) -> None:
-        width, rate = config.width, config.dropout
+        width, rate, chunks = config.width, config.dropout, config.streaming
         self.frontend = Frontend(config.fbank, config.cmvn, config.spec_augment)
         subsampling = Subsampling(self.frontend.width, config.subsampling_channels, width, factor=4)
-        block = ConformerBlock(width, config.heads, config.hidden, config.convolution_taps, rate, rate)
-        SubsampledEncoder.__init__(self, subsampling, block, config.layers, rate, config.layer_drop)
+        block = ConformerBlock(
+            width, config.heads, config.hidden, config.convolution_taps, rate, rate, causal=chunks.enabled
+        )
+        SubsampledEncoder.__init__(
+            self, subsampling, block, config.layers, rate, config.layer_drop, chunks=chunks
+        )
         CtcModel.__init__(self, width, vocabulary_size, blank, config.criterion)
         self.sample_rate = config.fbank.sample_rate
         self.frame_seconds = self.factor * self.frontend.frame_seconds
@@ -60,6 +73,10 @@ class Conformer(CtcModel, SubsampledEncoder):
 
     def encoder_states(self, audio: Padded, keys: Keys | None = None) -> EncoderStates:
         return self.encode_features(self.frontend(audio, fold(keys, "frontend")), keys)
+
+    def streamer(self) -> Streamer | None:
+        search = CtcChunkSearch(self.head, self.blank)
+        return ChunkStreamer(self.frontend, self, search) if self.chunks.enabled else None
 
 
 _EXAMPLE = ConformerConfig(
@@ -79,6 +96,13 @@ FAMILY = Family(
     ConformerConfig,
     Conformer,
     (_EXAMPLE,),
-    adjustable=("dropout", "layer_drop", "spec_augment", "criterion"),
+    adjustable=(
+        "dropout",
+        "layer_drop",
+        "spec_augment",
+        "criterion",
+        "streaming.frames",
+        "streaming.history",
+    ),
     optional_parts=("bigram",),
 )

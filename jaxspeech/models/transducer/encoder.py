@@ -5,9 +5,11 @@ import jax.numpy as jnp
 
 from jaxspeech.core.capabilities import EncoderStates
 from jaxspeech.core.keys import Keys, fold
-from jaxspeech.core.model import Model
+from jaxspeech.core.model import Model, Streamer
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths
+from jaxspeech.decode.chunk_searches import CtcChunkSearch
+from jaxspeech.models.chunk_streamer import ChunkStreamer
 from jaxspeech.models.ctc import CtcModel
 from jaxspeech.models.transducer.config import TransducerConfig
 from jaxspeech.nn.conformer import ConformerBlock
@@ -64,3 +66,7 @@ class FastConformerCtc(FastConformer, CtcModel):
     def __init__(self, config: TransducerConfig, vocabulary_size: int, blank: int) -> None:
         FastConformer.__init__(self, config)
         CtcModel.__init__(self, config.encoder.width, vocabulary_size, blank)
+
+    def streamer(self) -> Streamer | None:
+        search = CtcChunkSearch(self.head, self.blank)
+        return ChunkStreamer(self.frontend, self.encoder, search) if self.config.streaming.enabled else None

@@ -9,15 +9,17 @@ from flax import nnx
 from jaxtyping import Array, Bool, Int32
 
 from jaxspeech.core.keys import Keys, fold
-from jaxspeech.core.model import Batch, Emissions, Search
+from jaxspeech.core.model import Batch, Emissions, Search, Streamer
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.term import Term
 from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Count, Lengths
+from jaxspeech.decode.chunk_searches import TransducerChunkSearch
 from jaxspeech.decode.transducer.align import aligned_on_lattice
 from jaxspeech.decode.transducer.beam import beam_search, default_width
 from jaxspeech.decode.transducer.greedy import greedy_search
 from jaxspeech.decode.transducer.networks import Prediction
+from jaxspeech.models.chunk_streamer import ChunkStreamer
 from jaxspeech.models.ctc import frames_kept
 from jaxspeech.models.transducer.config import TransducerConfig
 from jaxspeech.models.transducer.encoder import FastConformer
@@ -99,6 +101,10 @@ class Transducer(FastConformer):
     def align(self, audio: Padded, tokens: Padded) -> Emissions:
         states = self.predictor(with_first(tokens, self.blank), None)
         return aligned_on_lattice(self._lattice(self.encode(audio, None), states, tokens, sigma=0.0), tokens)
+
+    def streamer(self) -> Streamer | None:
+        search = TransducerChunkSearch(self.joint.frames, self)
+        return ChunkStreamer(self.frontend, self.encoder, search) if self.config.streaming.enabled else None
 
     def usable(self, samples: Lengths, labels: Padded) -> Bool[Array, " batch"]:
         frames, pruning = self.output_lengths(jnp.asarray(samples)), self.config.pruning
