@@ -78,8 +78,11 @@ def add_search_options(parser: ArgumentParser) -> None:
     add("--lexicon", metavar="FILE", help="the allowed words, each with its tokens (not for transducers)")
     number = partial(add, metavar="X", type=float)
     number("--lm-weight", help="the n-gram's weight (default: CTC 0.5, LF-MMI 1, transducer 0.3)")
-    number("--word-score", help="the score added for each word (default: CTC 1.5, LF-MMI 0, transducer 0.5)")
-    number("--hotword-score", help="the score added for each word of a hotword (default: 5)")
+    number("--word-score", help="the score added for each word (default: CTC 1.5, LF-MMI 0, transducer 1)")
+    number(
+        "--hotword-score",
+        help="the score for each word of a hotword (default: 5), or for a transducer each token (1.5)",
+    )
 
 
 def search_keywords(options: Namespace) -> dict[str, Any]:

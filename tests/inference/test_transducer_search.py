@@ -8,6 +8,7 @@ import pytest
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.core.policy import Precision
+from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.search.words import WordOptions
@@ -23,7 +24,9 @@ from tests.decode.transducer.test_beam import scored
 
 TOKENIZER = CharacterTokenizer.build(["Ab, aB."], Normalizer())
 BUNDLE = Bundle(FAMILY, FAMILY.examples[1], TOKENIZER, {})
-WITH_LM = replace(BUNDLE, lm=estimate_lm(LmConfig(order=2), ["Ab, ba.", "ab"], TOKENIZER, fold=True))
+WITH_LM = replace(
+    BUNDLE, lm=estimate_lm(LmConfig(order=2), ["Ab, ba.", "ab"], TOKENIZER, for_transducer=True)
+)
 
 
 def scores(search, *texts):
@@ -39,9 +42,14 @@ def test_greedy_is_the_default_unless_hotwords_or_an_n_gram_are_in_play():
     assert set(WITH_LM.lm.ngram().words) == {"<s>", "</s>", "<unk>", "ab", "ba"}
 
 
+def test_a_runs_n_gram_gets_a_transducers_weights_unless_others_are_set():
+    chosen = estimate_lm(LmConfig(0.5, order=1), ["ab"], TOKENIZER, for_transducer=True)
+    assert WITH_LM.lm.weights == DEFAULT_WEIGHTS and chosen.weights.weight == 0.5
+
+
 def test_a_hotword_keeps_its_case_but_may_start_a_sentence(caplog):
     search = choose_search(BUNDLE, hotwords=["ab", "aB", "x"], words=WordOptions(hotword_score=2))
-    assert scores(search, "ab", "Ab,", "aB", "AB", "abb") == [2, 2, 2, 0, 0]
+    assert scores(search, "ab", "Ab,", "aB", "AB", "abb") == [4, 4, 4, 0, 0]
     assert 'hotword "x" cannot apply: the model has no token for "x"' in caplog.text
 
 
@@ -78,7 +86,7 @@ def test_hotwords_alone_on_the_ctc_head_say_what_to_add():
 @pytest.mark.slow
 def test_a_recogniser_writes_a_strong_hotword_and_lists_its_best_texts():
     bundle = replace(WITH_LM, parameters=BUNDLE.structure().initialize(0))
-    search = choose_search(bundle, hotwords=["Ba"], words=WordOptions(hotword_score=30, n_best=3))
+    search = choose_search(bundle, hotwords=["Ba"], words=WordOptions(hotword_score=15, n_best=3))
     audio = 0.1 * np.random.default_rng(0).standard_normal(3000, np.float32)
     (found,) = Recognizer(bundle, Precision(), search=search).transcribe([audio], 16000)
     assert found.text.count("Ba") > 2 and found.alternatives[0].text == found.text

@@ -1,7 +1,7 @@
 """Scores hotwords in a transducer's beam search."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,19 +12,20 @@ from jaxtyping import Array, Float32, UInt32
 
 from jaxspeech.decode.transducer.hashing import HashedText, HashTable
 from jaxspeech.decode.transducer.scorer import Reading, Scorer, TokenParts
-from jaxspeech.text.scripts import UNSPACED_CHARACTER, split_words
+from jaxspeech.text.scripts import UNSPACED_CHARACTER
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HotwordScorer(Scorer):
-    """Adds `bonus` for each word of a hotword that is matched whole, from one word boundary to another.
+    """Adds `bonus` for each token of a hotword that is matched whole, from one word boundary to another.
 
-    A partial match is lent its share of the bonus, letter by letter, and loses it if the match fails. The
-    state holds a hash of the text since each of the last few word starts, so matches may overlap, and a step
-    costs the same for any number of hotwords. Of those that end together, the longest counts.
+    Case and punctuation must match. A partial match is lent its share, letter by letter, and loses it if the
+    match fails. The state holds a hash of the text since each of the last few word starts, so matches may
+    overlap, and a step costs the same for any number of hotwords. Of those that end together, the one with
+    the most tokens counts.
 
-    `prefixes` maps each prefix of a hotword to the number of words lent for it, and the number earned by it.
+    `prefixes` maps each prefix of a hotword to the number of bonuses lent for it, and the number it earns.
     """
 
     prefixes: HashTable
@@ -32,14 +33,14 @@ class HotwordScorer(Scorer):
     nothing_spelt: UInt32[Array, "word 2"]
 
     @classmethod
-    def of(cls, hotwords: Collection[str], spellings: Sequence[str], bonus: float) -> Self:
-        """`spellings` has the text of each token. Case and punctuation must match."""
+    def of(cls, hotwords: Mapping[str, int], spellings: Sequence[str], bonus: float) -> Self:
+        """`hotwords` maps each text to its usual number of tokens, and `spellings` has each token's text."""
         lent, earned = dict[str, float](), dict[str, int]()
-        for hotword in hotwords:
-            text, words = " ".join(_spaced(hotword).split()), len(split_words(hotword))
-            earned[text] = words
+        for hotword, tokens in hotwords.items():
+            text = " ".join(_spaced(hotword).split())
+            earned[text] = tokens
             for size in range(1, len(text) + 1):
-                lent[text[:size]] = max(lent.get(text[:size], 0), words * size / len(text))
+                lent[text[:size]] = max(lent.get(text[:size], 0), tokens * size / len(text))
         values = np.array([(share, earned.get(prefix, 0)) for prefix, share in lent.items()])
         return cls(
             TokenParts.of([_spaced(spelling) for spelling in spellings]),

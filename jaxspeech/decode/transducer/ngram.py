@@ -18,6 +18,8 @@ from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram, ids_of
 from jaxspeech.text.scripts import UNSPACED_CHARACTER
 from jaxspeech.text.stored_lm import LmWeights
 
+# The word score repays the n-gram's usual cost of a word. Without it, the search would drop words.
+DEFAULT_WEIGHTS = LmWeights(0.3, 1.0)
 # `<unk>` stands for all unknown words together, so any one of them gets only a share of its probability.
 UNKNOWN_LOG_SHARE = math.log(1e-3)
 

@@ -7,19 +7,18 @@ from dataclasses import replace
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.decode.transducer.hotwords import HotwordScorer
-from jaxspeech.decode.transducer.ngram import NGramScorer, folded
+from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS, NGramScorer, folded
 from jaxspeech.decode.transducer.scorer import Scorer
-from jaxspeech.inference.search.words import HOTWORD_SCORE, WordOptions
+from jaxspeech.inference.search.words import WordOptions
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.lexicon import is_mark
 from jaxspeech.text.ngram import NGram
 from jaxspeech.text.quoting import quote, quote_some
-from jaxspeech.text.stored_lm import LmWeights
 from jaxspeech.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
 
-_LM_WEIGHTS = LmWeights(0.3, 0.5)
+_HOTWORD_SCORE = 1.5
 
 
 def scored_search(
@@ -41,33 +40,38 @@ def scored_search(
     spellings = [tokenizer.spelling(token) for token in range(len(tokenizer))]
     phrases = _written_forms(hotwords, tokenizer)
     if phrases:
-        bonus = HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
+        bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
         scorers.append(HotwordScorer.of(phrases, spellings, bonus))
     if ngram := options.ngram(bundle):
         ids = _word_ids(ngram, tokenizer, str(options.lm or "the model's n-gram"))
-        weights = options.weights(bundle.lm.weights if bundle.lm else _LM_WEIGHTS)
+        weights = options.weights(bundle.lm.weights if bundle.lm else DEFAULT_WEIGHTS)
         scorers.append(NGramScorer.of(ngram, ids, spellings, weights, folded(" ".join(phrases)).split()))
     elif unused := [name for name in given if name in ("lm_weight", "word_score")]:
         raise InputError(f"{unused[0]} needs an n-gram, and the model has none; give --lm")
     return Search("beam", beam, scorers=tuple(scorers), n_best=options.n_best)
 
 
-def _written_forms(hotwords: Sequence[str], tokenizer: Tokenizer) -> list[str]:
-    """Returns the hotwords as the model would write them, and warns of those that it cannot write.
+def _written_forms(hotwords: Sequence[str], tokenizer: Tokenizer) -> dict[str, int]:
+    """Returns the hotwords as the model would write them, each with its number of tokens.
 
-    A hotword whose first word has no capital also gets the form that starts a sentence.
+    A hotword whose first word has no capital also gets the form that starts a sentence. One that the model
+    cannot write is left out, with a warning.
     """
-    forms, letters = [], tokenizer.written_characters() | {" "}
+    forms, letters = dict[str, int](), tokenizer.written_characters() | {" "}
     for hotword in hotwords:
         text = tokenizer.normalizer(hotword)
-        if not text or not letters.issuperset(text):
-            lacking = quote_some(sorted(set(text) - letters) or [hotword], 3)
+        if (
+            missing := sorted(set(text).difference(letters).union(tokenizer.unknown(text)))
+            if text
+            else [hotword]
+        ):
+            lacking = quote_some(missing, 3)
             _log.warning("hotword %s cannot apply: the model has no token for %s", quote(hotword), lacking)
             continue
-        forms.append(text)
+        forms[text] = len(tokenizer.encode(text))
         if text.split()[0].islower():
-            forms.append(tokenizer.normalizer(text[0].title() + text[1:]))
-    return list(dict.fromkeys(forms))
+            forms.setdefault(tokenizer.normalizer(text[0].title() + text[1:]), forms[text])
+    return forms
 
 
 def _word_ids(ngram: NGram, tokenizer: Tokenizer, source: str) -> dict[str, int]:

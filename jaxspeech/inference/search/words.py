@@ -23,7 +23,7 @@ from jaxspeech.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
 
-HOTWORD_SCORE = 5.0
+_HOTWORD_SCORE = 5.0
 _Spellings = dict[str, list[list[int]]]
 
 
@@ -60,7 +60,7 @@ def lexicon_search(
     phrases = _add_hotwords(spellings, hotwords, tokenizer)
     unlisted = len(spellings.keys() - numbers.keys())
     weights = options.weights(_default_weights(bundle, options))
-    bonus = HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
+    bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
     scores, gap = WordScores(ngram, weights, phrases, bonus, unlisted), tokenizer.word_gap() or []
     pause = tokenizer.pause if isinstance(tokenizer, PhoneTokenizer) else next(iter(gap), None)
     entries = (

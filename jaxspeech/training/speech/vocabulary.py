@@ -8,7 +8,7 @@ from typing import Any
 from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.decode.transducer.ngram import folded
+from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS, folded
 from jaxspeech.io.files import user_path
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.casing import DOTLESS_I, DOTTED_I, is_turkic, only_case
@@ -105,11 +105,15 @@ def report_missing_words(utterances: Sequence[Utterance], tokenizer: Tokenizer) 
     _log.warning("%s; they are %s", report, "mapped to <unk>" if tokenizer.maps_unknown else "skipped")
 
 
-def estimate_lm(config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer, fold: bool) -> StoredLm | None:
-    """Estimates the run's n-gram. `fold` drops case and punctuation, as a transducer's search does."""
+def estimate_lm(
+    config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer, for_transducer: bool
+) -> StoredLm | None:
+    """Estimates the run's n-gram. A transducer's has no case or punctuation, and its own default weights."""
     if not config.order:
         return None
-    if fold:
+    weights = LmWeights(config.weight, config.word_score)
+    if for_transducer:
+        weights = DEFAULT_WEIGHTS if weights == LmWeights() else weights
         texts = [" ".join(folded(tokenizer.normalizer(text)).split()) for text in texts]
     by_character = isinstance(tokenizer, PieceTokenizer)
     unspaced = sum(len(text.split()) < len(split_words(text)) / 4 for text in texts[:_SAMPLE])
@@ -119,4 +123,4 @@ def estimate_lm(config: LmConfig, texts: Sequence[str], tokenizer: Tokenizer, fo
         )
     sentences = (sentence_words(text, tokenizer.normalizer, by_character) for text in texts)
     model = estimate(sentences, config.order)
-    return StoredLm(format_arpa(model, gzipped=True), LmWeights(config.weight, config.word_score))
+    return StoredLm(format_arpa(model, gzipped=True), weights)

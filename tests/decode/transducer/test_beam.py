@@ -29,7 +29,7 @@ from tests.decode.transducer.test_greedy_and_align import (
 
 SPELLINGS = [" a", "b", " b", "", "a", " ab", " A", ",", " ", "-b", "b ", "北京"]
 WORDS = ["a", "b", "ab", "ba", "abb", "北", "京"]
-HOTWORDS = ["ab", "b a", "a a b", "A-b", "北京"]
+HOTWORDS = {"ab": 1, "b a": 2, "a a b": 3, "A-b": 1, "北京": 2}
 WEIGHTS, BONUS = LmWeights(0.7, 0.4), 1.5
 WITHOUT_UNK = (
     b"\\data\\\nngram 1=4\nngram 2=1\n\\1-grams:\n-99 <s> -0.2\n-1 </s>\n-0.5 a -0.3\n-2 b\n"
