@@ -262,6 +262,18 @@ def _check_encoding(contract: Contract) -> None:
     _same_in_any_batch(contract, "encode", states)
 
 
+def _check_packing(contract: Contract) -> None:
+    batch = _poisoned(contract._batch([2, None, 0, 1]))
+
+    def states(model: Any, audio: Padded) -> tuple[Array, Array]:
+        whole = model.encoder_states(audio).final
+        model.pack_into(sum(map(model.most_frames, batch.audio.lengths.tolist())))
+        return model.encoder_states(audio).final.filled(), whole.filled()
+
+    packed, whole = _compiled(contract, states)(contract._parameters, batch.audio)
+    _expect("packing", "the final states", packed, whole, _ROUNDING)
+
+
 def _check_searches(contract: Contract) -> None:
     def results(model: Model, batch: Batch) -> dict[str, Padded]:
         found = _by_token("`decode`", model.decode(batch.audio))
@@ -351,6 +363,7 @@ def _check_long_audio(contract: Contract) -> None:
 
 CAPABILITY_CHECKS: dict[Any, Callable[[Contract], None]] = {
     capabilities.Encodes: _check_encoding,
+    capabilities.PacksFrames: _check_packing,
     capabilities.Transcribes: _check_searches,
     capabilities.DecodesWithCache: _check_cache,
     capabilities.ScoresFrames: _check_frame_scores,

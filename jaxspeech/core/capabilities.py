@@ -36,6 +36,17 @@ class Encodes(Protocol):
     def encoder_states(self, audio: Padded, keys: Keys | None = None) -> EncoderStates: ...
 
 
+@runtime_checkable
+class PacksFrames(Encodes, Protocol):
+    """A model whose encoder can skip a batch's padding in inference, so that unlike lengths batch well."""
+
+    def most_frames(self, samples: int) -> int:
+        """Returns a tight upper bound on the number of encoder frames for a clip of `samples`."""
+
+    def pack_into(self, capacity: int) -> None:
+        """Promises this bound model that its batch has at most `capacity` real frames in all."""
+
+
 class Transcribes(Protocol):
     """A model that turns audio into timed tokens, by any of its `search_methods`."""
 

@@ -54,7 +54,7 @@ class Recognizer:
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
-        self._batches = Batcher(self.sample_rate, by_row)
+        self._batches = Batcher(structure.model, by_row)
         self._piece_seconds = piece_seconds(bundle.longest_seconds)
         self._windows = None
         if isinstance(search, Search) and offers(structure.model, ReadsLongAudio):

@@ -16,6 +16,7 @@ from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.attention import Queries, Scores, attend, by_key_position, by_legacy_shift, reached
 from jaxspeech.ops.forms import is_plain
+from jaxspeech.ops.packing import by_frame
 from jaxspeech.ops.positions import interleaved_sinusoids
 from jaxspeech.ops.product import product
 
@@ -110,10 +111,10 @@ class SelfAttention(Heads):
         self, past: Past | None, inputs: Padded, keys: Keys | None, allowed: Array | None
     ) -> tuple[Float32[Array, "batch time width"], tuple[Array, Array]]:
         """Attends to any `past` frames and to `inputs`. Also returns all their keys and values, to cache."""
-        query, mask = self.query(inputs.values), inputs.mask
+        query, mask = by_frame(self.query, inputs), inputs.mask
         with jax.named_scope(UNQUANTIZED_SCOPE):
-            key = self.key(inputs.values)
-        value = self.value(inputs.values)
+            key = by_frame(self.key, inputs)
+        value = by_frame(self.value, inputs)
         # Softmax ignores what all keys share, but rounding does not: without this, the last layer
         # of wav2vec2-base-960h has scores near 20,000 that differ by a few units.
         centre = jax.lax.stop_gradient(inputs.with_values(key).mean())
@@ -122,7 +123,8 @@ class SelfAttention(Heads):
             key, value, mask = (jnp.concatenate(pair, axis=1) for pair in pairs)
         scores = self._scores(self._by_head(query), self._by_head(key - centre), inputs.lengths, past)
         mixed = self._attend(scores, query.shape[1], self._by_head(value), mask, keys, allowed)
-        return self.output(mixed.swapaxes(1, 2).reshape(inputs.values.shape)), (key, value)
+        joined = inputs.with_values(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
+        return by_frame(self.output, joined), (key, value)
 
     def _scores(self, query: Array, key: Array, lengths: Lengths, past: Past | None) -> Scores:
         return self._by_content(query, key)

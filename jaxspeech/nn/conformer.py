@@ -14,6 +14,7 @@ from jaxspeech.nn.attention import Past, RelativeSelfAttention
 from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, Linear
 from jaxspeech.ops.convolution import depthwise_convolution
 from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.packing import by_frame
 
 
 class BlockCache(NamedTuple):
@@ -42,13 +43,15 @@ class ConvolutionModule(nnx.Module):
         self, inputs: Padded, earlier: Float32[Array, "batch earlier width"] | None = None
     ) -> tuple[Float32[Array, "batch time width"], Array]:
         """Returns the output and the depthwise convolution's inputs, which continue any `earlier` ones."""
-        gated = inputs.with_values(jax.nn.glu(self.expand(inputs.values)))
+        gated = inputs.with_values(by_frame(lambda frames: jax.nn.glu(self.expand(frames)), inputs))
         if earlier is not None:
             gated = Padded(jnp.concatenate([earlier, gated.values], axis=1), gated.lengths + earlier.shape[1])
         mixed = depthwise_convolution(gated, self.kernel[...], self.shift).values
         mixed = mixed if earlier is None else mixed[:, earlier.shape[1] :]
-        normed = self.norm(mixed if self.bias is None else mixed + self.bias[...])
-        return self.output(jax.nn.silu(normed)), gated.values
+        return by_frame(self._finish, inputs.with_values(mixed)), gated.values
+
+    def _finish(self, mixed: Array) -> Array:
+        return self.output(jax.nn.silu(self.norm(mixed if self.bias is None else mixed + self.bias[...])))
 
 
 class ConformerBlock(Stackable):
@@ -95,13 +98,17 @@ class ConformerBlock(Stackable):
         def drop(values: Array, name: str) -> Array:
             return dropout(values, self.dropout_rate, fold(keys, f"after {name}"))
 
+        def half_step(values: Array, norm: LayerNorm, layer: FeedForward, name: str) -> Array:
+            return 0.5 * drop(
+                by_frame(lambda frames: layer(norm(frames), fold(keys, name)), padded(values)), name
+            )
+
         stream, padded = inputs.values, inputs.with_values
-        stream += 0.5 * drop(self.first_feed_forward(self.first_norm(stream), fold(keys, "first")), "first")
+        stream += half_step(stream, self.first_norm, self.first_feed_forward, "first")
         normed = padded(self.attention_norm(stream))
         attended, (key, value) = self.attention.after(past, normed, fold(keys, "attention"), allowed)
         stream += drop(attended, "attention")
         convolved, gated = self.convolution(padded(self.convolution_norm(stream)), gated)
         stream += drop(convolved, "convolution")
-        fed = self.second_feed_forward(self.second_norm(stream), fold(keys, "second"))
-        stream += 0.5 * drop(fed, "second")
+        stream += half_step(stream, self.second_norm, self.second_feed_forward, "second")
         return padded(self.final_norm(stream)), BlockCache(key, value, gated)

@@ -22,6 +22,7 @@ from jaxspeech.nn.stack import run_stacked, scan_layers, stacked
 from jaxspeech.nn.subsampling import Factor, Subsampling
 from jaxspeech.nn.transformer import EPSILON, EncoderBlock, Memory, Visible
 from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.packing import Packable
 from jaxspeech.ops.positions import interleaved_sinusoids, split_sinusoids
 
 
@@ -73,7 +74,10 @@ class SubsampledEncoder(nnx.Module):
     """An encoder: convolutional subsampling, Conformer or Transformer blocks, and an optional final norm.
 
     A model may hold the encoder as an attribute, or inherit from it so that parameter names get no prefix.
+    In inference, `capacity` may promise that a batch has at most that many real frames, to skip its padding.
     """
+
+    capacity: int | None = None
 
     def __init__(
         self,
@@ -105,7 +109,8 @@ class SubsampledEncoder(nnx.Module):
             values += interleaved_sinusoids(jnp.arange(values.shape[1]), width)
             context = Visible(frames.mask)
         frames = frames.with_values(dropout(values, self.dropout_rate, fold(keys, "input")))
-        states = run_stacked(self.blocks, frames, fold(keys, "blocks"), self.layer_drop, context)
+        inputs = Packable(frames.values, frames.lengths, self.capacity) if self.capacity else frames
+        states = run_stacked(self.blocks, inputs, fold(keys, "blocks"), self.layer_drop, context)
         return states if self.norm is None else states.with_final(self.norm)
 
 

@@ -1,7 +1,5 @@
 """FastConformer's subsampling (Rekesh et al., 2023), whose later convolutions are depthwise separable."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -14,8 +12,6 @@ from jaxspeech.nn.layers import Linear
 from jaxspeech.nn.subsampling import Factor, by_spans, patches
 from jaxspeech.ops.convolution import halving_depthwise_convolution
 from jaxspeech.ops.windows import windows
-
-_Size = TypeVar("_Size", int, Array)
 
 
 class SeparableConvolution(nnx.Module):
@@ -41,7 +37,7 @@ class SeparableSubsampling(nnx.Module):
         self._before = 2 if causal else 1
         self.first = Linear(9, channels)
         self.later = nnx.List(SeparableConvolution(channels) for _ in range(factor.bit_length() - 2))
-        self.project = Linear(channels * self._slots(bins), width)
+        self.project = Linear(channels * self.subsampled(bins), width)
         # With zero biases, frames that SpecAugment hides would give a norm a gradient too large for float16.
         self.project.bias = parameter(width, deviation=0.02)
 
@@ -51,12 +47,12 @@ class SeparableSubsampling(nnx.Module):
         return self._before * (self.factor - 1)
 
     def output_lengths(self, lengths: Lengths) -> Lengths:
-        return jnp.where(lengths > 0, self._slots(lengths), 0)
+        return jnp.where(lengths > 0, (lengths + self.lead) // self.factor, 0)
 
     def __call__(self, features: Padded) -> Padded:
         # Time is padded once, so that any span of it can be convolved without knowing where the row ends.
         time, field = features.values.shape[1], 2 * self.factor - 1
-        edges = (self.lead, (self._slots(time) - 1) * self.factor + field - self.lead - time)
+        edges = (self.lead, (self.subsampled(time) - 1) * self.factor + field - self.lead - time)
         padded = jnp.pad(features.filled(), ((0, 0), edges, (0, 0))), jnp.pad(features.mask, ((0, 0), edges))
         return Padded(self.of_window(*padded), self.output_lengths(features.lengths))
 
@@ -75,7 +71,6 @@ class SeparableSubsampling(nnx.Module):
             image = jnp.where(real[..., None, None], jax.nn.relu(image), 0.0)
         return image
 
-    def _slots(self, size: _Size) -> _Size:
-        for _ in range(1 + len(self.later)):
-            size = (size + self._before) // 2
-        return size
+    def subsampled(self, size: int) -> int:
+        """Returns what the convolutions leave of a positive number of frames or bins."""
+        return (size + self.lead) // self.factor

@@ -40,7 +40,7 @@ def run_stacked(
         return outputs, outputs
 
     final, by_layer = scan_layers(blocks, layer, inputs.filled(), keys)
-    return EncoderStates(inputs.with_values(final), by_layer)
+    return EncoderStates(Padded(final, inputs.lengths), by_layer)
 
 
 def scan_layers(

@@ -15,11 +15,12 @@ from jaxspeech.data.pieces import Piece, Tape
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.lexicon_search import Found, LexiconSearch
 from jaxspeech.decode.streaming import first_row
+from jaxspeech.inference.recordings.batches import ClipBatch
 from jaxspeech.inference.transcript import DecodedRow
 from jaxspeech.ops import LOG_ZERO
 from jaxspeech.text.tokenizer import Tokenizer
 
-BatchDecoder = Callable[[Parameters, Padded], list[DecodedRow]]
+BatchDecoder = Callable[[Parameters, ClipBatch], list[DecodedRow]]
 
 
 def batch_decoder(
@@ -27,11 +28,11 @@ def batch_decoder(
 ) -> BatchDecoder:
     if isinstance(search, Search):
         return _on_device(structure, search, tokenizer)
-    forward = jax.jit(lambda parameters, audio: structure.bind(parameters)(audio))
+    forward = jax.jit(lambda parameters, batch: _bound(structure, parameters, batch)(batch.audio))
     align = jax.jit(partial(aligned, blank=search.blank))
 
-    def through_words(parameters: Parameters, audio: Padded) -> list[DecodedRow]:
-        logits = forward(parameters, audio)
+    def through_words(parameters: Parameters, batch: ClipBatch) -> list[DecodedRow]:
+        logits = forward(parameters, batch)
         frames = [row.values[: row.lengths] for row in _rows(logits)]
         # A row that is not finite is not searched. The alignment below reports it.
         texts = [search(row if np.isfinite(row).all() else row[:0]) for row in frames]
@@ -45,9 +46,11 @@ def batch_decoder(
 def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) -> BatchDecoder:
     # The scorers are an argument, so that their tables are not compiled into each program as constants.
     @jax.jit
-    def decode(parameters: Parameters, audio: Padded, scorers: tuple[Any, ...]) -> Any:
-        model = structure.bind(parameters)
-        return (model.best_texts if search.n_best else model.search)(audio, replace(search, scorers=scorers))
+    def decode(parameters: Parameters, batch: ClipBatch, scorers: tuple[Any, ...]) -> Any:
+        model = _bound(structure, parameters, batch)
+        return (model.best_texts if search.n_best else model.search)(
+            batch.audio, replace(search, scorers=scorers)
+        )
 
     def with_alternatives(row: tuple[list[Emissions], np.ndarray]) -> DecodedRow:
         texts, scores = row
@@ -59,7 +62,14 @@ def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) 
         return DecodedRow(texts[0], [text for text in found if text.score > LOG_ZERO / 2])
 
     decoded: Callable[[Any], DecodedRow] = with_alternatives if search.n_best else DecodedRow
-    return lambda parameters, audio: list(map(decoded, _rows(decode(parameters, audio, search.scorers))))
+    return lambda parameters, batch: list(map(decoded, _rows(decode(parameters, batch, search.scorers))))
+
+
+def _bound(structure: Structure[Any], parameters: Parameters, batch: ClipBatch) -> Any:
+    model = structure.bind(parameters)
+    if batch.capacity:
+        model.pack_into(batch.capacity)
+    return model
 
 
 def _rows(batch: Any) -> list[Any]:

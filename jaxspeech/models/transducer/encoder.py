@@ -54,6 +54,12 @@ class FastConformer(Model):
     def output_lengths(self, lengths: Lengths) -> Lengths:
         return self.encoder.output_lengths(self.frontend.output_lengths(lengths))
 
+    def most_frames(self, samples: int) -> int:
+        return self.encoder.subsampling.subsampled(samples // self.config.fbank.hop)
+
+    def pack_into(self, capacity: int) -> None:
+        self.encoder.capacity = capacity
+
     def encode(self, audio: Padded, keys: Keys | None) -> Padded:
         return self.encoder_states(audio, keys).final
 
