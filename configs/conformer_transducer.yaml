@@ -6,7 +6,7 @@ data:
 tokenizer: {kind: sentencepiece, algorithm: bpe, size: 256}
 model:
   family: transducer
-  fbank: {bins: 40}
+  fbank: {bins: 40, floor: 1e-12}
   cmvn: utterance
   spec_augment: {frequency_masks: 2, frequency_width: 8, time_masks: 4, time_width: 12, time_share: 0.05}
   encoder: {subsampling: 4, subsampling_channels: 48, width: 96, layers: 4, heads: 4, hidden: 256, taps: 15}

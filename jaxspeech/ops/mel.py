@@ -12,7 +12,6 @@ from jaxspeech.core.types import Lengths
 from jaxspeech.ops.stft import power_spectrogram
 from jaxspeech.ops.windows import resized
 
-_ENERGY_FLOOR = 2.0**-24
 # Slaney's mel scale is linear up to this frequency, where it has reached 15 mels, and logarithmic above it.
 _KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
 _MELS_PER_LOG = 27 / np.log(6.4)
@@ -27,6 +26,7 @@ class MelSpectrogram:
     window_ms: PositiveFloat = 25.0
     hop_ms: PositiveFloat = 10.0
     preemphasis: Share = 0.97
+    floor: PositiveFloat = 2.0**-24
 
     def __post_init__(self) -> None:
         if self.hop < 1 or self.size < 2:
@@ -64,7 +64,7 @@ class MelSpectrogram:
         power = power_spectrogram(whole, np.hanning(self.size).astype(np.float32), self.hop, self.points)
         with always_float32():
             energies = power.values @ slaney_filters(self.sample_rate, self.points, self.bins)
-        return Padded(jnp.log(energies + _ENERGY_FLOOR), self.output_lengths(audio.lengths))
+        return Padded(jnp.log(energies + self.floor), self.output_lengths(audio.lengths))
 
 
 def slaney_filters(sample_rate: int, points: int, bins: int) -> np.ndarray:
