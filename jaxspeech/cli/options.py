@@ -11,7 +11,9 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import folder_names, user_path
 from jaxspeech.io.names import DEFAULT_MODEL
 
-MODEL_FORMS = "a name from `jaxspeech models`, a Hub id, a model or run folder, or a LoRA adapter"
+MODEL_FORMS = (
+    "a name from `jaxspeech models`, a Hub id, a model or run folder, a .nemo file, or a LoRA adapter"
+)
 
 _log = logging.getLogger(__name__)
 

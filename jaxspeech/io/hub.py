@@ -18,10 +18,11 @@ from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.io.download_progress import announce_download, bar_options
 from jaxspeech.io.files import cache_folder, user_path, write_atomic
 from jaxspeech.io.names import HubId, hub_id
-from jaxspeech.io.remote import fetched, is_remote
+from jaxspeech.io.remote import fetched, fetched_file, is_remote
 from jaxspeech.io.text_files import read_json
 from jaxspeech.io.weights.adapter import ADAPTER_FILE
 from jaxspeech.io.weights.funasr_checkpoints import ranked_checkpoints
+from jaxspeech.io.weights.nemo_archive import NEMO_SUFFIX, only_nemo_file
 from jaxspeech.io.weights.tensors import WEIGHT_FILES, holds_weights
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -47,12 +48,14 @@ _FRESH_SECONDS = 24 * 3600
 
 
 def resolve_model(name: str, check: Callable[[Path], object] = lambda folder: None) -> Path:
-    """Resolves a path, `gs://` address or Hub id to a local model folder, adapter or FunASR checkpoint.
+    """Resolves a path, `gs://` address or Hub id to a local folder, adapter, checkpoint or `.nemo` file.
 
     For a Hub model, the small files are downloaded first and `check` is called on their folder. It can raise
     to reject the model before the weights are downloaded.
     """
     path = user_path(name)
+    if path.suffix == NEMO_SUFFIX and (is_remote(path) or path.is_file()):
+        return fetched_file(path) if is_remote(path) else path
     if path.suffix == ".safetensors" or ranked_checkpoints([path.name]):
         if is_remote(path):
             return fetched(path.parent) / path.name
@@ -149,7 +152,10 @@ def _wanted(model: HubId, offered: list[str]) -> tuple[set[str], set[str]]:
         return small | matching(_SMALL_FUNASR_FILES) | {*others}, {*checkpoints[:1]}
     if adapters := matching(_ADAPTERS):  # jaxspeech's own adapter has its settings inside it.
         return (set(), small | adapters) if ADAPTER_FILE in adapters else (small, adapters)
-    raise InputError(f"model '{model}' has no model.safetensors, pytorch_model.bin or model.pt on the Hub")
+    if archive := only_nemo_file(model, offered):
+        return set(), {archive}
+    wanted = "model.safetensors, pytorch_model.bin, model.pt or .nemo file"
+    raise InputError(f"model '{model}' has no {wanted} on the Hub")
 
 
 def _download(model: HubId, files: set[str]) -> set[Path]:

@@ -12,6 +12,9 @@ LONGEST_YAML = 2_000_000
 HIGHEST_ARPA_ORDER = 32
 MOST_NGRAMS = 2_000_000_000
 MOST_TOKENS = 1_000_000
+MOST_NEMO_MEMBERS = 10_000
+# The most bytes in a .nemo file's config or tokeniser.
+LARGEST_NEMO_MEMBER = 64_000_000
 
 # These bound a model's settings.
 MOST_LAYERS = 10_000

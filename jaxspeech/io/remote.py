@@ -78,6 +78,15 @@ def fetched(folder: Path) -> Path:
             raise InputError(f"{folder}: this run has saved no model yet")
     if not files:
         raise InputError(f"{folder}: not a model folder or a run folder: it holds no files")
+    return _copied(files)
+
+
+def fetched_file(file: Path) -> Path:
+    """Downloads one file from a bucket, and returns the local copy, which is deleted at exit."""
+    return _copied({file.name: file}) / file.name
+
+
+def _copied(files: dict[str, Path]) -> Path:
     copy = Path(tempfile.mkdtemp(prefix="jaxspeech-model-"))
     atexit.register(shutil.rmtree, copy, ignore_errors=True)
     for name, file in files.items():

@@ -37,6 +37,8 @@ def parse_foreign_settings(kind: type[_Settings], values: Mapping[str, Any], pre
         key = (prefix + ".".join(part for part in first["loc"] if isinstance(part, str))).rstrip(".")
         if first["type"] == "value_error":
             raise SettingError(key, f"{key}: {first['ctx']['error']}".removeprefix(": ")) from error
+        if first["type"] == "missing":
+            raise SettingError(key, f"{key} is missing") from error
         expected = {"dataclass_type": "it should be a section of keys", "tuple_type": "it should be a [list]"}
         cause = expected.get(first["type"], first["msg"].replace("Input", "it", 1))
         if isinstance(first["input"], str) and re.fullmatch(r"-?\d+,[\d,eE-]+", first["input"]):

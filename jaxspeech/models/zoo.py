@@ -30,6 +30,7 @@ from jaxspeech.io.weights.adapter import (
     read_adapter,
     refuse_base,
 )
+from jaxspeech.io.weights.nemo_archive import NEMO_SUFFIX
 from jaxspeech.io.weights.tensors import make_resident, read_tensors, write_tensors
 from jaxspeech.models import peft
 from jaxspeech.models.ctc import CtcModel
@@ -214,7 +215,9 @@ def _recognize(name: str, path: Path) -> tuple[Family, Described]:
             return replace(own, parameters=parameters)
 
         return family, Described(own.config, len(own.tokenizer or ()), read, own.tokenizer is not None)
-    for family in FAMILIES.values():
+    # FunASR's reader would take a .nemo file for a checkpoint, if it lay beside a config.yaml.
+    is_nemo = path.suffix == NEMO_SUFFIX and path.is_file()
+    for family in [FAMILIES["transducer"]] if is_nemo else FAMILIES.values():
         if described := family.describe_folder(path):
             return family, described
     if not (kind := description.get("model_type")) and (named := FunasrFolder(path).model):

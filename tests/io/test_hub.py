@@ -86,6 +86,16 @@ def test_files_that_a_funasr_index_names_are_fetched(client):
     }
 
 
+def test_a_nemo_file_is_fetched_only_if_there_are_no_other_weights(client):
+    serve(client, [*UNWANTED, "a.nemo", "b.nemo"])
+    with pytest.raises(InputError, match=r"several models \(a.nemo, b.nemo\)"):
+        resolve_folder("owner/model")
+    serve(client, [*UNWANTED, "config.json", "a.nemo"])
+    assert [path.name for path in resolve_folder("owner/model").iterdir()] == ["a.nemo"]
+    serve(client, ["model.safetensors", "c.nemo"])
+    assert not (resolve_folder("owner/other") / "c.nemo").exists()
+
+
 def test_a_repository_without_weights_is_refused(client):
     serve(client, SMALL + UNWANTED)
     with pytest.raises(InputError, match=r"has no model\.safetensors"):

@@ -134,12 +134,20 @@ def read_pytorch(path: Path, sections: Sequence[str] = ()) -> dict[str, np.ndarr
 
     If the file has a dictionary under one of `sections`, as a training checkpoint does, only that is read.
     """
+    with path.open("rb") as file:
+        return read_open_pytorch(file, os.fstat(file.fileno()).st_size, path, sections)
+
+
+def read_open_pytorch(
+    file: IO[bytes], size: int, path: Path, sections: Sequence[str] = ()
+) -> dict[str, np.ndarray]:
+    """Like `read_pytorch`, for an open file of `size` bytes. Errors call it `path`."""
     try:
-        with path.open("rb") as file:
-            zipped = file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
-            file.seek(0)
-            most = MOST_EXPANSION * os.fstat(file.fileno()).st_size + EXPANSION_ALLOWANCE
-            described, storages = _read_zip(file, most, sections) if zipped else _read_legacy(file, sections)
+        file.seek(0)
+        zipped = file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+        file.seek(0)
+        most = MOST_EXPANSION * size + EXPANSION_ALLOWANCE
+        described, storages = _read_zip(file, most, sections) if zipped else _read_legacy(file, sections)
         tensors = {name: _view(name, each, storages[each.storage.key]) for name, each in described.items()}
         _check_claim(sum(tensor.nbytes for tensor in tensors.values()), most)
     except Exception as error:  # a damaged pickle can raise nearly anything

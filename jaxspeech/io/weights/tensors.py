@@ -96,11 +96,15 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path}: is a Git LFS pointer, not the weights; run git lfs pull")
+
+
 def _open_tensors(path: Path, sections: Sequence[str] = ()) -> dict[str, np.ndarray]:
     try:
-        with path.open("rb") as file:
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise InputError(f"{path}: is a Git LFS pointer, not the weights; run git lfs pull")
+        refuse_lfs_pointer(path)
         return _map_safetensors(path) if path.suffix == ".safetensors" else read_pytorch(path, sections)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {first_line(error)}") from error

@@ -12,6 +12,7 @@ from jaxspeech.models.transducer.config import (
     TransducerConfig,
 )
 from jaxspeech.models.transducer.encoder import FastConformerCtc
+from jaxspeech.models.transducer.from_nemo import describe_nemo
 from jaxspeech.models.transducer.from_transformers import describe_transformers
 from jaxspeech.models.transducer.model import Transducer
 from jaxspeech.nn.chunks import Chunks
@@ -52,5 +53,5 @@ FAMILY = Family(
         *("tdt.sigma", "pruning", "ctc_weight", "search"),
     ),
     optional_parts=("pruning", "ctc_head"),
-    describe_folder=describe_transformers,
+    describe_folder=lambda path: describe_transformers(path) or describe_nemo(path),
 )

@@ -10,6 +10,7 @@ import pytest
 import tensorstore
 
 from jaxspeech.core.errors import InputError, Unavailable
+from jaxspeech.io.hub import resolve_model
 from jaxspeech.io.remote import Denied, fetched, is_remote, remote_errors, remote_path
 from tests.io.cloud.stand_in import HANG_UP, TOKEN
 
@@ -230,6 +231,14 @@ def test_a_folder_without_a_model_is_refused(bucket, name, words):
     bucket["run/run.json"] = b"{}"
     with pytest.raises(InputError, match=words):
         fetched(remote_path(f"{bucket.url}/{name}"))
+
+
+def test_a_nemo_file_is_fetched_without_its_neighbours(bucket):
+    bucket["models/a.nemo"], bucket["models/b.nemo"] = b"first", b"second"
+    copy = resolve_model(f"{bucket.url}/models/a.nemo")
+    assert copy.read_bytes() == b"first" and list(copy.parent.iterdir()) == [copy]
+    with pytest.raises((InputError, FileNotFoundError), match=r"c\.nemo"):
+        resolve_model(f"{bucket.url}/models/c.nemo")
 
 
 def test_a_process_leaves_no_copy_and_its_libraries_print_nothing(bucket):
