@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.export import parakeet
 from jaxspeech.export.agreement import Agreement, float32_scores
-from jaxspeech.models import paraformer, wav2vec2
+from jaxspeech.models import paraformer, transducer, wav2vec2
 from jaxspeech.models.paraformer.weights import export_funasr
 from jaxspeech.models.peft import export_adapter
 from jaxspeech.models.wav2vec2.weights import export_transformers
@@ -16,10 +17,13 @@ _log = logging.getLogger(__name__)
 
 
 def write_transformers(bundle: Bundle, folder: Path) -> None:
-    if (family := bundle.family) is not wav2vec2.FAMILY:
-        raise InputError(f"is a {family.name} model; a transformers folder is written for wav2vec2 only")
+    if (family := bundle.family) not in (wav2vec2.FAMILY, transducer.FAMILY):
+        raise InputError(f"is a {family.name} model; transformers takes only wav2vec2 and transducer models")
     bundle = bundle.merged()
-    export_transformers(folder, bundle.config, bundle.tokenizer, bundle.parameters)
+    if family is transducer.FAMILY:
+        parakeet.write_folder(bundle, folder)
+    else:
+        export_transformers(folder, bundle.config, bundle.tokenizer, bundle.parameters)
     check_round_trip(bundle, folder)
 
 

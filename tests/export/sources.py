@@ -9,6 +9,8 @@ from jaxspeech import Padded
 from jaxspeech.data.formants import DIGITS, Voice, speak
 from jaxspeech.models.zoo import Bundle
 
+# The examples with a joint network, which only transformers takes.
+TRANSDUCERS = ("transducer0", "transducer1")
 # Longer than the clip with which an export checks itself.
 CLIP = speak(DIGITS[3:8], Voice(180, 1, 1), np.random.default_rng(1))
 

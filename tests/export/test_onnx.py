@@ -16,7 +16,7 @@ from jaxspeech.ops.low_frame_rate import LowFrameRate
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
-from tests.export.sources import CLIP, outputs, random_bundle
+from tests.export.sources import CLIP, TRANSDUCERS, outputs, random_bundle
 from tests.models.examples import EXAMPLES, VARIANTS, WITH_MMI, small_variant
 from tests.training.runs import TOY, ToyConfig, run
 
@@ -103,6 +103,7 @@ def test_both_runtimes_give_our_text_alone_and_in_a_batch(family, config, tokeni
     [
         pytest.param(name, marks=pytest.mark.slow if name in ("tdnn_lstm1", "hybrid0") else pytest.mark.long)
         for name in (*EXAMPLES, *WITH_MMI, *VARIANTS)
+        if name not in TRANSDUCERS
     ],
 )
 def test_every_example_and_variant_passes_its_own_check(name, tmp_path):
@@ -154,6 +155,11 @@ def test_what_onnxruntime_fails_on_is_one_line(rule, tmp_path, monkeypatch, capf
     assert result.status == 1 and result.err.count("\n") == 1 and "onnxruntime cannot run" in result.err
     assert not capfd.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+def test_a_transducer_is_refused_in_one_line(tmp_path):
+    result = export(random_bundle(*EXAMPLES[TRANSDUCERS[1]], LETTERS), tmp_path)
+    assert result.status == 1 and result.err.count("\n") == 1 and "--format transformers" in result.err
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
