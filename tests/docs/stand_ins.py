@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
-from jaxspeech.io.names import DEFAULT_MODEL
+from jaxspeech.io.names import DEFAULT_MODEL, hub_id
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
@@ -38,12 +38,13 @@ TINY = {
     "hybrid": _ENCODER_DECODER,
     "paraformer": _ENCODER_DECODER,
     "tdnn_lstm": {"width": 16, "layers": 1},
+    "transducer": {key: value for key, value in _ENCODER_DECODER.items() if "decoder" not in key},
     "wav2vec2": {"width": 16, "hidden": 16, "layers": 1, "position_taps": 4, "position_groups": 1},
 }
 
 
 def write_stand_ins(folder):
-    """A local folder outranks a Hub id of the same name, so the default model needs no download."""
+    """A local folder outranks a Hub id of the same name, so the pretrained models need no download."""
     rows = [_record(folder / "clips", number) for number in range(20)]
     texts = _TEXTS | dict.fromkeys(_MANIFESTS, "".join(json.dumps(row) + "\n" for row in rows))
     texts["audio.jsonl"] = "".join(json.dumps({"audio": row["audio"]}) + "\n" for row in rows)
@@ -57,7 +58,8 @@ def write_stand_ins(folder):
         shutil.copy(folder / "clips/1.wav", folder / name)
     samples, _ = soundfile.read(folder / "a.wav")
     soundfile.write(folder / "call.wav", np.stack([samples, samples], axis=1), SAMPLE_RATE)
-    _write_wav2vec2(folder / DEFAULT_MODEL)
+    _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
+    _write_model(folder / str(hub_id("parakeet")), "transducer", "lower")
 
 
 def _record(folder, number):
@@ -69,9 +71,9 @@ def _record(folder, number):
     return {"audio": f"clips/{number}.wav", "text": " ".join(words), "speaker": number // 2}
 
 
-def _write_wav2vec2(folder):
-    family = FAMILIES["wav2vec2"]
-    tokenizer = CharacterTokenizer.build(["A B CDEFGHIJKLMNOPQRSTUVWXYZ'"], Normalizer(case="upper"))
+def _write_model(folder, name, case):
+    family = FAMILIES[name]
+    tokenizer = CharacterTokenizer.build(["A B CDEFGHIJKLMNOPQRSTUVWXYZ'"], Normalizer(case=case))
     bundle = Bundle(family, family.examples[0], tokenizer, {})
     folder.parent.mkdir()
     replace(bundle, parameters=bundle.structure().initialize(0)).save(folder)

@@ -31,7 +31,6 @@ NOT_RUN = {
     "jaxspeech train * --distributed": "needs a cluster and a bucket",
     "jaxspeech train * --coordinator *": "waits for a second host; tests/training/test_hosts.py starts two",
     "jaxspeech average * --steps 8000 9000": "needs a run of 9,000 steps",
-    "jaxspeech * --model nvidia/parakeet-tdt-0.6b-v3": "downloads 2.5 GB",
     "jaxspeech * models/mine.nemo*": "needs PyTorch to make the file; tests/models/transducer does that",
 }
 # By a piece of their text.

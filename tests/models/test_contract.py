@@ -46,6 +46,7 @@ def test_each_family_offers_what_the_manual_says():
     assert found["conformer"] == found["wav2vec2"] == found["tdnn_lstm"] == ctc
     assert found["hybrid"] == ctc | {"DecodesWithCache"}
     assert found["paraformer"] == ctc - {"ScoresFrames"} | {"Streams"}
+    assert found["transducer"] == ctc - {"ScoresFrames"} | {"PacksFrames"}
 
 
 @pytest.mark.parametrize("example", first_in_ci())

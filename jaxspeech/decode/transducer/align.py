@@ -1,7 +1,6 @@
 """Forced alignment for transducers: times and confidences for tokens that are already known."""
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.core.model import Emissions
@@ -11,8 +10,8 @@ from jaxspeech.ops.transducer.exact import Lattice
 
 def aligned_on_lattice(lattice: Lattice, tokens: Padded) -> Emissions:
     """Gives each token its median start and end, and its mean probability, over all paths of its lattice."""
-    writing = np.flatnonzero([move.labels for move in lattice.moves])
-    posteriors, arcs = (each[:, :, :-1, writing] for each in (lattice.posteriors(), lattice.arcs))
+    writing = [index for index, move in enumerate(lattice.moves) if move.labels]
+    posteriors, arcs = lattice.posteriors()[:, :, :-1, writing], lattice.arcs[:, :, :-1, writing]
     at_frame = posteriors.sum(axis=-1)
     lasting = [max(lattice.moves[index].frames, 1) for index in writing]
     ending = [
