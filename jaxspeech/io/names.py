@@ -81,4 +81,8 @@ def download_size(size: int) -> str:
 def lasting_name(name: str) -> str:
     """Returns a model name that works from any working directory: an absolute path, address or Hub id."""
     path = user_path(name)
-    return str(path.resolve()) if not is_remote(path) and path.exists() else str(hub_id(name) or name)
+    if is_remote(path) or not path.exists():
+        return str(hub_id(name) or name)
+    # A file's suffix shows its format, but a link in the Hub's cache leads to a file that has none.
+    loses_suffix = path.is_file() and path.resolve().suffix != path.suffix
+    return str(path.parent.resolve() / path.name if loses_suffix else path.resolve())

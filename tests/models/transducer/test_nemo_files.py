@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxspeech import InputError
+from jaxspeech.io.names import lasting_name
 from jaxspeech.models.zoo import open_unmerged
 from tests.models.transducer.nemo_files import members, nemo_config, nemo_tensors, pack
 from tests.models.transducer.oracles import SIZE, save_random, torch
@@ -130,3 +131,8 @@ def test_objects_in_the_weights_or_the_config_are_never_built(tdt, tmp_path):
     files["model_config.yaml"] += b"extra: !!python/object/apply:fractions.Fraction [1, 2]"
     with pytest.raises(InputError, match=r"model_config\.yaml:\d+: not plain YAML"):
         open_unmerged(pack(tmp_path / "model.nemo", files))
+
+
+def test_an_adapter_can_name_a_base_that_is_a_link_into_the_hubs_cache(tdt, tmp_path):
+    (link := tmp_path / "model.nemo").symlink_to(pack(tmp_path / "blob", members(nemo_config("tdt"), tdt[0])))
+    assert_same(open_unmerged(lasting_name(str(link))), tdt[1])
