@@ -13,7 +13,8 @@ import yaml
 
 import jaxspeech
 from jaxspeech.io.weights.tensors import read_metadata
-from jaxspeech.models.zoo import open_model, open_unmerged
+from jaxspeech.models.zoo import FAMILIES, open_model, open_unmerged
+from jaxspeech.text.tokenizer import Tokenizer
 from tests.formats.own_model import EXAMPLES, Sums
 from tests.formats.write_fixtures import HERE, logits
 from tests.training.runs import column, run
@@ -85,7 +86,7 @@ def test_an_old_run_of_an_own_model_is_restored_and_resumes_to_the_same_weights(
     np.testing.assert_allclose(after.first.kernel[...], before.first.kernel[...], atol=1e-6)
 
 
-@pytest.mark.parametrize("archive", archives("models"))
+@pytest.mark.parametrize("archive", archives("models", "transducers"))
 def test_an_old_model_of_each_family_opens_and_gives_the_logits_that_it_gave(unpacked):
     recorded = sorted(unpacked.glob("*.npy"))
     assert recorded
@@ -93,6 +94,9 @@ def test_an_old_model_of_each_family_opens_and_gives_the_logits_that_it_gave(unp
         bundle, expected = open_unmerged(str(path.with_suffix(""))), np.load(path)
         assert len(bundle.tokenizer) == expected.shape[-1]
         np.testing.assert_allclose(logits(bundle), expected, atol=2e-3, err_msg=path.stem)
+        if (spelt := path.with_suffix(".json")).exists():
+            text, ids = json.loads(spelt.read_text()).values()
+            assert bundle.tokenizer.encode(text) == ids
 
 
 def version_in(path):
@@ -103,7 +107,7 @@ def version_in(path):
     return json.loads(text)["format_version"]
 
 
-def test_each_version_of_each_stored_format_has_a_fixture(tmp_path):
+def test_each_family_vocabulary_and_version_of_a_stored_format_has_a_fixture(tmp_path):
     package = Path(jaxspeech.__file__).parent
     versioned = {
         ".".join(path.relative_to(package).with_suffix("").parts)
@@ -118,3 +122,10 @@ def test_each_version_of_each_stored_format_has_a_fixture(tmp_path):
         newest = import_module(f"jaxspeech.{module}").FORMAT_VERSION
         missing = {*range(1, newest + 1)} - set(map(version_in, tmp_path.glob(pattern)))
         assert not missing, f"{module} {missing} has no fixture; run python -m tests.formats.write_fixtures"
+
+    def stored(pattern, key):
+        return {json.loads(path.read_text()).get(key) for path in tmp_path.glob(pattern)}
+
+    assert stored("*/*/config.json", "family") >= FAMILIES.keys()
+    kinds = {kind.kind for kind in Tokenizer.__subclasses__() if kind.__module__.startswith("jaxspeech.")}
+    assert stored("**/vocabulary.json", "kind") >= kinds

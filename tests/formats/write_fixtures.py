@@ -5,6 +5,7 @@ It never replaces one, as each stands for what users of its time have on their d
 
 import contextlib
 import io
+import json
 import shutil
 import tarfile
 import tempfile
@@ -19,7 +20,10 @@ from jaxspeech.io.weights import adapter
 from jaxspeech.io.weights.tensors import read_metadata, read_tensors, write_tensors
 from jaxspeech.models import zoo
 from jaxspeech.text import stored_lm, vocabulary
+from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.parakeet_vocabulary import from_nemo
+from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
 from jaxspeech.training import folder, scores
@@ -27,6 +31,7 @@ from jaxspeech.training.custom import store
 from jaxspeech.training.monitor import notes
 from jaxspeech.training.speech import inventory
 from tests.formats.own_model import EXAMPLES, Sums
+from tests.text.subword_models import nemo_model
 
 HERE = Path(__file__).resolve().parent
 _STEPS = {"train.steps": 8, "train.save_every": 4}
@@ -62,17 +67,31 @@ def own_runs():
 
 
 def models():
-    """Each family's examples, with the logits that they gave."""
     kinds = [kind.build(["ab c", "我用"], Normalizer()) for kind in (CharacterTokenizer, PieceTokenizer)]
-    for family in zoo.FAMILIES.values():
-        for index, config in enumerate(family.examples):
-            name, generator = f"{family.name}{index}", np.random.default_rng(0)
-            bundle = zoo.Bundle(family, config, kinds[index % 2], {})
-            for key, value in bundle.structure().initialize(0).items():  # few values, so that they compress
-                nudge = generator.integers(-1, 2, value.shape)
-                bundle.parameters[key] = np.float32(np.round(8 * np.asarray(value)) + nudge) / 8
-            bundle.save(Path(name))
-            np.save(f"{name}.npy", logits(bundle))
+    for family in zoo.FAMILIES.keys() - {"transducer"}:
+        _examples(zoo.FAMILIES[family], kinds, "ab c")
+
+
+def transducers():
+    text = "The 1st bad cab, Be calm?"
+    entries = [Entry(word, (word[0], word[-1])) for word in text.split()]
+    phones = PhoneTokenizer.build(entries, Normalizer(), False, False)
+    _examples(
+        zoo.FAMILIES["transducer"], [*map(from_nemo, map(nemo_model, ("bpe", "unigram"))), phones], text
+    )
+
+
+def _examples(family, tokenizers, text):
+    """Saves a family's examples, with the logits that they gave and their ids for `text`."""
+    for index, config in enumerate(family.examples):
+        name, generator = f"{family.name}{index}", np.random.default_rng(0)
+        bundle = zoo.Bundle(family, config, tokenizers[index % len(tokenizers)], {})
+        for key, value in bundle.structure().initialize(0).items():  # few values, so that they compress
+            nudge = generator.integers(-1, 2, value.shape)
+            bundle.parameters[key] = np.float32(np.round(8 * np.asarray(value)) + nudge) / 8
+        bundle.save(Path(name))
+        np.save(f"{name}.npy", logits(bundle))
+        Path(f"{name}.json").write_text(json.dumps({"text": text, "ids": bundle.tokenizer.encode(text)}))
 
 
 def _versions(*modules):
@@ -102,6 +121,7 @@ def write_missing():
         f"adapter-version-{_versions(adapter, folder)}": speech_adapter,
         f"own-version-{_versions(store, adapter, folder)}": own_runs,
         f"models-version-{_versions(zoo, vocabulary)}": models,
+        f"transducers-version-{_versions(zoo, vocabulary)}": transducers,
     }
     for name, write in writers.items():
         if (target := HERE / f"{name}.tar.xz").exists():
