@@ -99,9 +99,8 @@ class ConformerBlock(Stackable):
             return dropout(values, self.dropout_rate, fold(keys, f"after {name}"))
 
         def half_step(values: Array, norm: LayerNorm, layer: FeedForward, name: str) -> Array:
-            return 0.5 * drop(
-                by_frame(lambda frames: layer(norm(frames), fold(keys, name)), padded(values)), name
-            )
+            fed = by_frame(lambda frames: layer(norm(frames), fold(keys, name)), inputs.with_values(values))
+            return 0.5 * drop(fed, name)
 
         stream, padded = inputs.values, inputs.with_values
         stream += half_step(stream, self.first_norm, self.first_feed_forward, "first")

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -89,14 +89,11 @@ class Subwords:
 
     def renamed(self, names: dict[str, str]) -> Self:
         """Returns a copy in which control tokens have new names, given by their old ones."""
-        return type(self)(
-            [names.get(token, token) for token in self.tokens],
-            frozenset(names.get(token, token) for token in self.control),
-            self.unknown and names.get(self.unknown, self.unknown),
-            self.merges,
-            self.scores,
-            self.symbols,
-            self.rules,
+        return replace(
+            self,
+            tokens=[names.get(token, token) for token in self.tokens],
+            control=frozenset(names.get(token, token) for token in self.control),
+            unknown=self.unknown and names.get(self.unknown, self.unknown),
         )
 
     def _model(self) -> dict[str, Any]:

@@ -25,9 +25,8 @@ def scored_search(
     bundle: Bundle, method: str | None, beam: int | None, hotwords: Sequence[str], options: WordOptions
 ) -> Search:
     """Chooses the beam search if any option needs it, or the model has an n-gram and `method` is None."""
-    given = ["hotwords"] * bool(hotwords) + [
-        name for name, value in vars(options).items() if value is not None
-    ]
+    chosen = {"hotwords": hotwords or None} | vars(options)
+    given = [name for name, value in chosen.items() if value is not None]
     if options.lexicon is not None:
         raise InputError("lexicon is for CTC and LF-MMI models; a transducer takes lm and hotwords")
     if method == "greedy" and given:
@@ -60,11 +59,8 @@ def _written_forms(hotwords: Sequence[str], tokenizer: Tokenizer) -> dict[str, i
     forms, letters = dict[str, int](), tokenizer.written_characters() | {" "}
     for hotword in hotwords:
         text = tokenizer.normalizer(hotword)
-        if (
-            missing := sorted(set(text).difference(letters).union(tokenizer.unknown(text)))
-            if text
-            else [hotword]
-        ):
+        missing = sorted((set(text) - letters).union(tokenizer.unknown(text))) if text else [hotword]
+        if missing:
             lacking = quote_some(missing, 3)
             _log.warning("hotword %s cannot apply: the model has no token for %s", quote(hotword), lacking)
             continue

@@ -109,10 +109,8 @@ def _added_rows(trained: np.ndarray, old: Tokenizer, spellings: Sequence[list[in
     A mean of logits is never above their maximum, so with a lower bias no added token is the likeliest.
     """
     trained = np.asarray(trained, np.float32)
-    average = trained[..., [token for token in range(len(old)) if old.spelling(token)]].mean(
-        -1, keepdims=True
-    )
-    trained = np.concatenate([trained, average], -1)
+    written = [token for token in range(len(old)) if old.spelling(token)]
+    trained = np.concatenate([trained, trained[..., written].mean(-1, keepdims=True)], -1)
     rows = np.stack([trained[..., ids].mean(-1) for ids in spellings], -1)
     return rows - _ADDED_HANDICAP if rows.ndim == 1 else rows
 
