@@ -32,8 +32,11 @@ class GrowingTranscript:
         spans = self._tokenizer.words(tail.tokens.values.tolist())
         for last in range(len(spans) - _OPEN_WORDS - 1, 0, -1):
             cut = spans[last - 1].last + 1
-            # A token may belong to two words, and a word's end may still be clipped to the audio so far.
-            if cut <= spans[last].first and self._frame_seconds * tail.ends[spans[last].last] <= seconds:
+            end = tail.ends[spans[last].last]
+            # A token may belong to two words, two words may share a frame, and a word's end may still be
+            # clipped to the audio so far.
+            apart = cut <= spans[last].first and end < tail.ends[spans[last + 1].first]
+            if apart and self._frame_seconds * end < seconds:
                 self._settled, self._tail = self._settled_and(words[repeated : last + 1]), [_from(tail, cut)]
                 return
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.policy import Precision
 from jaxspeech.decode.lexicon_search import Found
+from jaxspeech.text.marks import spoken_length
 from jaxspeech.text.tokenizer import Tokenizer, WordSpan
 
 NOT_FINITE = "the model's output is not finite"
@@ -60,7 +62,7 @@ def timed_words(
     """Converts decoded tokens to timed words, for audio that starts at `offset` and lasts `seconds`."""
     row = decoded.emissions
     spans = decoded.texts[0].spans if decoded.texts else tokenizer.words(_ids(row))
-    return _timed(row, spans, frame_seconds, seconds, offset)
+    return _timed(row, spans, tokenizer, frame_seconds, seconds, offset)
 
 
 def timed_tokens(
@@ -72,7 +74,27 @@ def timed_tokens(
         [WordSpan(tokenizer.spelling(ids[at]).strip(), at, at) for at in range(span.first, span.last + 1)]
         for span in tokenizer.words(ids)
     )
-    return [_timed(row, spans, frame_seconds, seconds, offset) for spans in words]
+    return [_timed(row, spans, tokenizer, frame_seconds, seconds, offset) for spans in words]
+
+
+def consecutive_times(
+    frames: Iterable[tuple[int, int]], frame_seconds: float, seconds: float
+) -> list[tuple[float, float]]:
+    """Converts each word's start and end frame to times that do not overlap, in audio that lasts `seconds`.
+
+    A transducer can end several words on one frame. They then share it, so that each has some duration.
+    """
+    ordered, latest = [], 0.0
+    for first, last in frames:
+        start = min(max(frame_seconds * first, latest), seconds)
+        latest = min(max(frame_seconds * last, start), seconds)
+        ordered.append((start, latest))
+    times: list[tuple[float, float]] = []
+    for end, run in groupby(ordered, key=lambda pair: pair[1]):
+        start, *others = (pair[0] for pair in run)
+        share = min(frame_seconds, end - start) / (len(others) + 1)
+        times += pairwise([start, *(end - later * share for later in range(len(others), -1, -1))])
+    return times
 
 
 def _ids(row: Emissions) -> list[int]:
@@ -80,17 +102,25 @@ def _ids(row: Emissions) -> list[int]:
 
 
 def _timed(
-    row: Emissions, spans: Sequence[WordSpan], frame_seconds: float, seconds: float, offset: float
+    row: Emissions,
+    spans: Sequence[WordSpan],
+    tokenizer: Tokenizer,
+    frame_seconds: float,
+    seconds: float,
+    offset: float,
 ) -> list[Word]:
-    words, latest = [], 0.0
-    for index, span in enumerate(spans):
-        start = min(max(frame_seconds * int(row.starts[span.first]), latest), seconds)
-        latest = min(max(frame_seconds * int(row.ends[span.last]), start), seconds)
+    def frames(span: WordSpan) -> tuple[int, int]:
+        # A model may write a full stop long after the word that it follows.
+        spoken = spoken_length(span.word, row.tokens.values[span.first : span.last + 1].tolist(), tokenizer)
+        return int(row.starts[span.first]), int(row.ends[span.first + max(spoken, 1) - 1])
+
+    words, times = [], consecutive_times(map(frames, spans), frame_seconds, seconds)
+    for index, (span, (start, end)) in enumerate(zip(spans, times, strict=True)):
         # A doubtful delimiter means that a word may have been split in two.
         first = min(spans[index - 1].last + 1, span.first) if index else span.first
         last = max(spans[index + 1].first - 1, span.last) if index + 1 < len(spans) else span.last
         confidence = round(float(row.confidences[first : last + 1].min()), 4)
-        words.append(Word(span.word, round(offset + start, 3), round(offset + latest, 3), confidence))
+        words.append(Word(span.word, round(offset + start, 3), round(offset + end, 3), confidence))
     return words
 
 

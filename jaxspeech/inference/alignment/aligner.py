@@ -2,8 +2,11 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from statistics import fmean
 
 import jax
 import numpy as np
@@ -15,11 +18,12 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.data.pieces import Tape
 from jaxspeech.inference.alignment.anchors import Boundary, boundaries
 from jaxspeech.inference.alignment.completion import completed
+from jaxspeech.inference.alignment.restyling import restyled
 from jaxspeech.inference.alignment.spelling import SpeltWord, spell
 from jaxspeech.inference.alignment.stand_ins import written_words
 from jaxspeech.inference.recordings.batches import padded_seconds
 from jaxspeech.inference.recordings.sources import Recording
-from jaxspeech.inference.transcript import Transcript, Word, not_finite
+from jaxspeech.inference.transcript import Transcript, Word, consecutive_times, not_finite
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.scripts import join_words
 from jaxspeech.text.tokenizer import Tokenizer
@@ -28,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 DOUBTFUL = 0.1
 _SHORT_SECONDS = 10
-_USUAL_TOKENS_A_SECOND = 25
+_USUAL_LETTERS_A_SECOND = 25
 _MOST_TOKENS_A_SECOND = 100
 _MOST_DOUBTFUL_SHARE = 0.3
 _MOST_NAMED = 5
@@ -52,7 +56,8 @@ class Aligner:
         said = spell(text, self._tokenizer)
         seconds = sum(map(len, recording.blocks())) / self._structure.model.sample_rate
         _check_text(said, recording.name, seconds)
-        passages = completed(said, heard := hear(), self._tokenizer)
+        heard = hear()
+        passages = completed(restyled(said, heard, self._tokenizer), heard, self._tokenizer)
         spoken = [word for passage in passages for word in passage.aligned]
         spoken[-1] = replace(spoken[-1], gap=())
         edges = [Boundary(0.0, 0), Boundary(seconds, len(spoken))]
@@ -62,6 +67,12 @@ class Aligner:
         _warn_of_doubts(words, recording.name)
         _warn_of_omissions(omitted, recording.name)
         return Transcript(join_words(word.word for word in words), tuple(words), untranscribed=tuple(omitted))
+
+    @cached_property
+    def _usual_tokens_a_second(self) -> int:
+        """The rate to which tokens are padded. It is lower for subwords, as a transducer pays for padding."""
+        spellings = filter(None, map(self._tokenizer.spelling, range(len(self._tokenizer))))
+        return math.ceil(_USUAL_LETTERS_A_SECOND / fmean(map(len, spellings)))
 
     def _timed(
         self, parameters: Parameters, recording: Recording, said: list[SpeltWord], edges: list[Boundary]
@@ -89,25 +100,27 @@ class Aligner:
         short for the tokens. `name` identifies the recording in errors.
         """
         model = self._structure.model
-        ids = [token for word in said for token in (*word.tokens, *word.gap)]
-        firsts = itertools.accumulate((len(word.tokens) + len(word.gap) for word in said), initial=0)
+        by_word = [word.tokens + word.marks + word.gap for word in said]
+        ids, firsts = list(itertools.chain(*by_word)), itertools.accumulate(map(len, by_word), initial=0)
         if not 0 < len(ids) <= _MOST_TOKENS_A_SECOND * len(samples) / model.sample_rate:
             return {}
         seconds = padded_seconds(len(samples), model.sample_rate)
-        usual = seconds * _USUAL_TOKENS_A_SECOND
+        usual = seconds * self._usual_tokens_a_second
         tokens = Padded.from_rows([np.array(ids, np.int32)], -(-len(ids) // usual) * usual)
         batch = self._align(parameters, Padded.from_rows([samples], seconds * model.sample_rate), tokens)
         row: Emissions = jax.tree.map(lambda leaf: leaf[0], jax.device_get(batch))
         if not row.finite:
             raise InputError(f"{name}: {not_finite(self._structure.precision)}")
-        return {
-            index: (
-                model.frame_seconds * int(row.starts[first]),
-                model.frame_seconds * int(row.ends[first + len(word.tokens) - 1]),
-                float(row.confidences[first : first + len(word.tokens)].mean()) if word.whole else 0.0,
-            )
+        spans = {
+            index: slice(first, first + len(word.tokens))
             for index, (word, first) in enumerate(zip(said, firsts, strict=False))
             if word.tokens
+        }
+        frames = [(int(row.starts[span][0]), int(row.ends[span][-1])) for span in spans.values()]
+        times = consecutive_times(frames, model.frame_seconds, len(samples) / model.sample_rate)
+        return {
+            index: (start, end, float(row.confidences[span].mean()) if said[index].whole else 0.0)
+            for (index, span), (start, end) in zip(spans.items(), times, strict=True)
         }
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from jaxspeech.inference.transcript import Word
+from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.scripts import split_words
 
 # With this many characters in agreement on each side, a boundary between words is sure.
@@ -20,6 +21,7 @@ _FAIR = 3
 _ANCHOR_WORDS = 4
 _PASSAGE_LETTERS = 30
 _MARGIN_SECONDS = 0.25
+_BARE = Normalizer(form="none", punctuation="remove")
 # The longest common subsequence takes one bit of memory for each pair of words.
 _MOST_WORD_PAIRS = 2**32
 # A mark pairs an index into the words heard with the matching index into the transcript.
@@ -87,8 +89,19 @@ def matching_parts(text: Sequence[str], timed: Sequence[Word], pairs: int) -> It
             pending += [(middle, end), (start, middle)]
 
 
+def matching_runs(heard: list[str], said: list[str]) -> list[tuple[int, int, int]]:
+    """Returns (start in `heard`, start in `said`, length) for each run of words that both have, in order."""
+    metric = LCSseq if len(heard) * len(said) <= _MOST_WORD_PAIRS else Levenshtein
+    return [(run.a, run.b, run.size) for run in metric.editops(heard, said).as_matching_blocks()]
+
+
+def bare_words(text: str) -> list[str]:
+    """Splits a text into words without punctuation."""
+    return split_words(_BARE(text))
+
+
 def _letters(word: str) -> str:
-    return " ".join(split_words(word.lower())) + " "
+    return " ".join(bare_words(word.lower())) + " "
 
 
 def _marks(heard: list[str], said: list[str]) -> _Marks:
@@ -97,9 +110,8 @@ def _marks(heard: list[str], said: list[str]) -> _Marks:
     An anchor is (index in `heard`, index in `said`). The result has one for the start of both lists, one for
     the start and one for the end of each long run of matching words, and one for the end of both lists.
     """
-    metric = LCSseq if len(heard) * len(said) <= _MOST_WORD_PAIRS else Levenshtein
-    runs = [run for run in metric.editops(heard, said).as_matching_blocks() if run.size >= _ANCHOR_WORDS]
-    ends = [(run.a + n, run.b + n) for run in runs for n in (0, run.size)]
+    runs = matching_runs(heard, said)
+    ends = [(a + n, b + n) for a, b, size in runs if size >= _ANCHOR_WORDS for n in (0, size)]
     return [(0, 0), *ends, (len(heard), len(said))]
 
 

@@ -11,18 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxspeech.inference.alignment.anchors import matching_parts
+from jaxspeech.inference.alignment.anchors import bare_words, matching_parts
 from jaxspeech.inference.alignment.spelling import SpeltWord, spell
 from jaxspeech.inference.alignment.wildcards import Costs, wildcards
 from jaxspeech.inference.transcript import Word
-from jaxspeech.text.normalizer import Normalizer
-from jaxspeech.text.scripts import join_words, split_words
+from jaxspeech.text.scripts import join_words
 from jaxspeech.text.tokenizer import Tokenizer
 
 # These were chosen on AN4's training clips. An extra word of one letter is an omission if its confidence is
 # over 0.3. Lower costs find a few more omissions, but take part of "mister" for one where the text has "Mr".
 _COSTS = Costs(edit=100, letter=30, omission=40, split=150)
-_BARE = Normalizer(form="none", punctuation="remove")
 # The edit distance takes 8 bytes for each pair of letters.
 _MOST_LETTER_PAIRS = 2**22
 
@@ -75,7 +73,7 @@ def _unwritten(said: Sequence[SpeltWord], heard: Sequence[Word]) -> Iterator[tup
 
 def _spaced(text: str) -> str:
     """Returns the words of a text without punctuation, each followed by a space."""
-    return "".join(word + " " for word in split_words(_BARE(text)))
+    return "".join(word + " " for word in bare_words(text))
 
 
 def _lowered(text: str) -> str:

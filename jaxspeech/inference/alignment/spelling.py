@@ -5,13 +5,13 @@ import unicodedata
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from jaxspeech.text.marks import is_sign, spoken_length
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.scripts import split_words
 from jaxspeech.text.tokenizer import Tokenizer
 
 # Chinese puts no space after closing punctuation, which would otherwise start the next word.
 _FULL_WIDTH_CLOSER = re.compile("[\u3001\u3002\u300d\u300f\uff01\uff09\uff0c\uff1a\uff1b\uff1f]")
-_SIGNS = "%&+@\N{DEGREE SIGN}\N{SECTION SIGN}\N{PER MILLE SIGN}\N{MULTIPLICATION SIGN}"
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,15 @@ class SpeltWord:
     """A word of a transcript with its token ids.
 
     `word` is the text as written, and `spoken` is the normalised text that `tokens` encode. `whole` is false
-    if a letter, digit or spoken symbol was dropped because the vocabulary lacks it. `gap` holds the word
-    delimiter tokens that follow the word.
+    if a letter, digit or spoken symbol was dropped because the vocabulary lacks it. The tokens of closing
+    punctuation are apart, in `marks`, as they take no time. `gap` holds the word delimiter tokens after them.
     """
 
     word: str
     spoken: str
     tokens: tuple[int, ...]
     whole: bool
+    marks: tuple[int, ...] = ()
     gap: tuple[int, ...] = ()
 
 
@@ -55,11 +56,6 @@ def _gap(tokenizer: Tokenizer) -> tuple[int, ...]:
     return tuple(tokenizer.word_gap() or ())
 
 
-def is_sign(character: str) -> bool:
-    """Whether a character is a sign that is read aloud, such as `%` or `$`, and not mere punctuation."""
-    return unicodedata.category(character) == "Sc" or unicodedata.normalize("NFKC", character)[0] in _SIGNS
-
-
 def _spelt(word: str, tokenizer: Tokenizer) -> SpeltWord:
     spelt = (
         _pronounced(word, tokenizer) if isinstance(tokenizer, PhoneTokenizer) else _lettered(word, tokenizer)
@@ -76,7 +72,9 @@ def _lettered(word: str, tokenizer: Tokenizer) -> SpeltWord:
     whole = not any(old.isalnum() and new == " " for old, new in zip(letters, known, strict=False))
     if tokenizer.unknown(spoken):
         return SpeltWord(word, "", (), False)
-    return SpeltWord(word, spoken, tuple(tokenizer.encode(spoken)), whole)
+    ids = tuple(tokenizer.encode(spoken))
+    length = spoken_length(spoken, ids, tokenizer)
+    return SpeltWord(word, spoken, ids[:length], whole, ids[length:])
 
 
 def _nearest(character: str, tokenizer: Tokenizer) -> str:

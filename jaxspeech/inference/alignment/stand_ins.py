@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxspeech.inference.alignment.completion import Passage
-from jaxspeech.inference.alignment.spelling import is_sign
 from jaxspeech.inference.transcript import Word
+from jaxspeech.text.marks import is_sign
 from jaxspeech.text.scripts import join_words
 
 # A digit or a symbol is read as a word of about this many letters.
