@@ -1,5 +1,7 @@
 """FastConformer's subsampling (Rekesh et al., 2023), whose later convolutions are depthwise separable."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -64,7 +66,8 @@ class SeparableSubsampling(nnx.Module):
     def _convolve(self, features: Float32[Array, "batch time bin"], real: Mask) -> Array:
         """Runs the convolutions without padding time, and zeroes their outputs outside the `real` frames."""
         image = features[..., None]
-        for convolution in (lambda image: self.first(patches(image)), *self.later):
+        convolutions: list[Callable[[Array], Array]] = [lambda each: self.first(patches(each)), *self.later]
+        for convolution in convolutions:
             image = convolution(jnp.pad(image, ((0, 0), (0, 0), (self._before, 1), (0, 0))))
             taps = windows(real, 3, 2)
             real = taps[..., 1] | taps[..., self._before]

@@ -55,7 +55,7 @@ class FastConformer(Model):
         return self.encoder.output_lengths(self.frontend.output_lengths(lengths))
 
     def most_frames(self, samples: int) -> int:
-        return self.encoder.subsampling.subsampled(samples // self.config.fbank.hop)
+        return (samples // self.config.fbank.hop + self.encoder.subsampling.lead) // self.encoder.factor
 
     def pack_into(self, capacity: int) -> None:
         self.encoder.capacity = capacity
