@@ -63,7 +63,7 @@ def test_options_that_a_stream_cannot_honour_are_refused():
 def test_a_growing_transcript_equals_one_built_at_once_and_rereads_only_its_end(tokenizer, monkeypatch):
     generator = np.random.default_rng(0)
     ids = generator.integers(1, len(tokenizer), 400, np.int32)
-    frames, confidences = np.cumsum(generator.integers(0, 4, 401)), generator.random(400)
+    frames, confidences = np.cumsum(generator.choice([0, 0, 0, 1, 5], 401)), generator.random(400)
     ends = np.maximum(frames[1:], frames[:-1] + 1)  # A transducer's tokens may share a frame.
 
     def tokens(part):
