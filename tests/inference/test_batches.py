@@ -1,15 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from jaxspeech.core.policy import Precision
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.recordings.batches import Batcher
-from jaxspeech.models.zoo import Bundle
 from jaxspeech.ops.packing import Packable, by_frame
-from jaxspeech.text.normalizer import Normalizer
-from jaxspeech.text.tokenizer import CharacterTokenizer
+from tests.models.chunked import babble, chunked_bundle
 from tests.models.examples import EXAMPLES
 
 
@@ -40,12 +36,8 @@ def test_frames_past_a_wrong_capacity_are_not_numbers():
 
 @pytest.mark.slow
 def test_a_clip_has_the_same_words_in_a_packed_batch_as_alone():
-    bundle = Bundle(*EXAMPLES["transducer0"], CharacterTokenizer.build(["ab c"], Normalizer()), {})
-    parameters = bundle.structure().initialize(0)
-    parameters["joint.frames.kernel"] *= 10  # so that the audio decides the tokens
-    recognizer = Recognizer(replace(bundle, parameters=parameters), Precision())
-    generator = np.random.default_rng(0)
-    clips = [0.1 * generator.standard_normal(size, np.float32) for size in (17_000, 31_000, 20_001)]
+    recognizer = Recognizer(bundle := chunked_bundle("tdt"), Precision())
+    clips = [babble(size, seed=size) for size in (17_000, 31_000, 20_001)]
     assert [batch.capacity for _, batch in Batcher(bundle.structure().model, None)(clips * 2)] == [150]
     for together, clip in zip(recognizer.transcribe(clips * 2, 16000), clips * 2, strict=True):
         (alone,) = recognizer.transcribe([clip], 16000)

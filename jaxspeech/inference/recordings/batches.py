@@ -89,9 +89,10 @@ class Batcher:
         while waiting:
             seconds = padded_seconds(sizes[waiting[0]], self._sample_rate)
             width = max(most_frames(seconds * self._sample_rate), 1)
-            most_rows, chosen, total, others = max(_MOST_PADDING * budget // width, 1), [], 0, []
-            for index in waiting:
-                if not chosen or (len(chosen) < most_rows and total + frames[index] <= budget):
+            most_rows = max(_MOST_PADDING * budget // width, 1)
+            chosen, total, others = waiting[:1], frames[waiting[0]], []
+            for index in waiting[1:]:
+                if len(chosen) < most_rows and total + frames[index] <= budget:
                     chosen.append(index)
                     total += frames[index]
                 else:
