@@ -3,10 +3,9 @@ import string
 import pytest
 
 from jaxspeech.text.normalizer import Normalizer
-from jaxspeech.text.parakeet_vocabulary import as_subwords
 from jaxspeech.text.reference_style import count_digit_mismatches, fit_to_references
+from jaxspeech.text.subword_conversion import as_json_tokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
-from jaxspeech.text.tokenizer_json import JsonTokenizer
 
 
 class Following(CharacterTokenizer):
@@ -67,7 +66,7 @@ def test_what_the_model_cannot_write_is_ignored_too():
 def test_parakeet_s_kind_of_vocabulary_follows_the_references_and_older_kinds_do_not():
     older = CharacterTokenizer.build(["Go on."], Normalizer())
     assert fit_to_references(older, ["GO ON"]) == (older, [])
-    assert fit_to_references(JsonTokenizer.build(as_subwords(older), older.blank), ["GO ON"])[1] == BOTH
+    assert fit_to_references(as_json_tokenizer(older), ["GO ON"])[1] == BOTH
 
 
 def test_saved_rules_that_already_ignore_them_stay():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from jaxspeech.core.bounds import AS_LIST, NonNegative, NonNegativeFloat, Positive, Rate
 from jaxspeech.nn.chunks import Chunks
@@ -12,6 +12,10 @@ from jaxspeech.nn.subsampling import Factor
 from jaxspeech.ops.masking import SpecAugment
 from jaxspeech.ops.mel import MelSpectrogram
 from jaxspeech.ops.transducer.exact import check_durations
+
+# Each unit of these sizes adds code to the compiled program, or a slot to every frame.
+_Few = Annotated[int, Field(ge=1, le=64)]
+_Duration = Annotated[int, Field(ge=0, le=64)]
 
 
 def _as_number(value: object) -> object:
@@ -47,8 +51,8 @@ class PredictorConfig:
 
     kind: Literal["lstm", "stateless"] = "lstm"
     width: Positive = 640
-    layers: Positive = 2
-    taps: Positive = 2
+    layers: _Few = 2
+    taps: _Few = 2
     dropout: Rate = 0.1
 
 
@@ -59,7 +63,7 @@ class JointConfig:
 
 @dataclass(frozen=True)
 class TdtConfig:
-    durations: Annotated[tuple[NonNegative, ...], AS_LIST] = (0, 1, 2, 3, 4)
+    durations: Annotated[tuple[_Duration, ...], AS_LIST] = (0, 1, 2, 3, 4)
     sigma: NonNegativeFloat = 0.02
 
     def __post_init__(self) -> None:
@@ -69,7 +73,7 @@ class TdtConfig:
 @dataclass(frozen=True)
 class PruningConfig:
     enabled: bool = False
-    band: Positive = 5
+    band: _Few = 5
     warmup_steps: NonNegative = 2000
 
     def __post_init__(self) -> None:
@@ -79,7 +83,7 @@ class PruningConfig:
 
 @dataclass(frozen=True)
 class SearchConfig:
-    labels_per_frame: Positive = 10
+    labels_per_frame: _Few = 10
 
 
 @dataclass(frozen=True)

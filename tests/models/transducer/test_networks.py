@@ -83,6 +83,10 @@ def test_a_row_too_long_for_ctc_counts_only_for_the_transducer():
         ({"head": "ctc", "ctc_weight": 0.3}, "leave it at 0"),
         ({"tdt": {"durations": [0, 2]}}, "include 1"),
         ({"encoder": {"subsampling": "6"}}, "2, 4 or 8"),
+        ({"predictor": {"layers": 10**9}}, "model.predictor.layers .* less than or equal to 64"),
+        ({"predictor": {"taps": 10**9}}, "model.predictor.taps .* less than or equal to 64"),
+        ({"tdt": {"durations": [1, 10**9]}}, "model.tdt.durations .* less than or equal to 64"),
+        ({"search": {"labels_per_frame": 10**9}}, "labels_per_frame .* less than or equal to 64"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, cause):
