@@ -53,6 +53,7 @@ def _refuse_unsupported(config: TransducerConfig, name: str) -> None:
         "head": (config.head, "rnnt" if streams else config.head),
         "cmvn": (config.cmvn, "none" if streams else "standard"),
         "fbank.floor": (config.fbank.floor, MelSpectrogram.floor),
+        "encoder.separable": (encoder.separable, True),
         "encoder.convolution_norm": (encoder.convolution_norm, "layer" if streams else "frozen_batch"),
     }
     if not streams and config.fbank.bins % encoder.subsampling:

@@ -39,7 +39,7 @@ class SeparableSubsampling(nnx.Module):
         self._before = 2 if causal else 1
         self.first = Linear(9, channels)
         self.later = nnx.List(SeparableConvolution(channels) for _ in range(factor.bit_length() - 2))
-        self.project = Linear(channels * self.subsampled(bins), width)
+        self.project = Linear(channels * self._subsampled(bins), width)
         # With zero biases, frames that SpecAugment hides would give a norm a gradient too large for float16.
         self.project.bias = parameter(width, deviation=0.02)
 
@@ -54,7 +54,7 @@ class SeparableSubsampling(nnx.Module):
     def __call__(self, features: Padded) -> Padded:
         # Time is padded once, so that any span of it can be convolved without knowing where the row ends.
         time, field = features.values.shape[1], 2 * self.factor - 1
-        edges = (self.lead, (self.subsampled(time) - 1) * self.factor + field - self.lead - time)
+        edges = (self.lead, (self._subsampled(time) - 1) * self.factor + field - self.lead - time)
         padded = jnp.pad(features.filled(), ((0, 0), edges, (0, 0))), jnp.pad(features.mask, ((0, 0), edges))
         return Padded(self.of_window(*padded), self.output_lengths(features.lengths))
 
@@ -74,6 +74,6 @@ class SeparableSubsampling(nnx.Module):
             image = jnp.where(real[..., None, None], jax.nn.relu(image), 0.0)
         return image
 
-    def subsampled(self, size: int) -> int:
+    def _subsampled(self, size: int) -> int:
         """Returns what the convolutions leave of a positive number of frames or bins."""
         return (size + self.lead) // self.factor

@@ -29,6 +29,7 @@ CONFIGS = {
         streaming=Chunks(True, 4, 0),
         predictor=PredictorConfig("stateless", 8),
     ),
+    "tdt_on_plain_subsampling": replace(_TDT, encoder=replace(_BY_FOUR, separable=False)),
     "ctc_frame_by_frame": replace(
         _TDT, head="ctc", encoder=replace(_BY_FOUR, subsampling=2), streaming=Chunks(True, 1, 5)
     ),
@@ -45,7 +46,7 @@ def babble(size, seed=0):
 
 @cache
 def chunked_bundle(name):
-    seed = 7 if name in ("conformer", "tdt") else 0  # With some seeds, a model writes nothing.
+    seed = {"conformer": 7, "tdt": 7, "tdt_on_plain_subsampling": 5}.get(name, 0)  # Some write nothing.
     family = FAMILIES["conformer" if name == "conformer" else "transducer"]
     bundle, generator = Bundle(family, CONFIGS[name], TOKENIZER, {}), np.random.default_rng(seed)
     structure = bundle.structure()

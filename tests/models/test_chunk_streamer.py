@@ -36,6 +36,7 @@ def streamed(batcher, clips, generator):
         "tdt",
         pytest.param("rnnt_without_history", marks=pytest.mark.slow),
         pytest.param("ctc_frame_by_frame", marks=pytest.mark.long),
+        pytest.param("tdt_on_plain_subsampling", marks=pytest.mark.long),
     ],
 )
 def test_streams_give_the_offline_tokens_for_any_length_cutting_and_neighbours(name):

@@ -39,6 +39,7 @@ class FastConformerConfig:
     dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
     layer_drop: Rate = 0.0
+    separable: bool = True
 
     def __post_init__(self) -> None:
         if self.width % self.heads:
@@ -102,6 +103,8 @@ class TransducerConfig:
     search: SearchConfig = field(default_factory=SearchConfig)
 
     def __post_init__(self) -> None:
+        if not self.encoder.separable and self.fbank.bins < (fewest := 2 * self.encoder.subsampling - 1):
+            raise ValueError(f"this subsampling needs fbank.bins of at least {fewest}")
         if self.pruning.enabled and self.head != "rnnt":
             raise ValueError(f"pruning is for head rnnt, not {self.head}")
         if self.ctc_weight and self.head == "ctc":

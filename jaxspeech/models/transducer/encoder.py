@@ -16,17 +16,17 @@ from jaxspeech.nn.conformer import ConformerBlock
 from jaxspeech.nn.encoders import SubsampledEncoder
 from jaxspeech.nn.frontend import Frontend
 from jaxspeech.nn.separable_subsampling import SeparableSubsampling
+from jaxspeech.nn.subsampling import Subsampling
 
 
 class FastConformer(Model):
-    """NeMo's front end and a Conformer encoder with separable subsampling. A subclass adds the head."""
+    """NeMo's front end and a Conformer encoder. A subclass adds the head."""
 
     def __init__(self, config: TransducerConfig) -> None:
         self.config, sizes, causal = config, config.encoder, config.streaming.enabled
         self.frontend = Frontend(config.fbank, config.cmvn, config.spec_augment)
-        subsampling = SeparableSubsampling(
-            self.frontend.width, sizes.subsampling_channels, sizes.width, sizes.subsampling, causal
-        )
+        shape = self.frontend.width, sizes.subsampling_channels, sizes.width, sizes.subsampling
+        subsampling = SeparableSubsampling(*shape, causal) if sizes.separable else Subsampling(*shape)
         block = ConformerBlock(
             sizes.width,
             sizes.heads,
