@@ -49,7 +49,9 @@ def _transformers(options, precision):
         for first in range(0, len(order), options.peer_rows):
             chosen = order[first : first + options.peer_rows]
             inputs = processor([clips[index] for index in chosen], sampling_rate=RATE, return_tensors="pt")
-            output = model.generate(**inputs.to(dtype=dtype))
+            # transformers' TDT search can repeat a label on one frame, so it gets two steps a frame.
+            limit = {} if "CTC" in architecture else {"max_new_tokens": inputs.input_features.shape[1] // 4}
+            output = model.generate(**inputs.to(dtype=dtype), **limit)
             decoded = processor.batch_decode(getattr(output, "sequences", output), skip_special_tokens=True)
             texts.update(zip(chosen, decoded, strict=True))
         return [texts[index] for index in range(len(clips))]
@@ -73,7 +75,7 @@ def main():
     parser.add_argument("data", type=Path, help="a JSONL manifest of 16 kHz audio")
     parser.add_argument("--model", default="nvidia/parakeet-tdt-0.6b-v3")
     parser.add_argument("--clips", type=int, default=16)
-    parser.add_argument("--peer-rows", type=int, default=4, help="transformers' batch size, after sorting")
+    parser.add_argument("--peer-rows", type=int, default=1, help="transformers' batch size, after sorting")
     parser.add_argument("--turns", type=int, default=3, help="timed turns, after one to warm up")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
