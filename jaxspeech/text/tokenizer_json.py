@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
-
-import tokenizers
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.text.alphabet import Alphabet
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.vocabulary import Tokenizer
+
+if TYPE_CHECKING:
+    import tokenizers
 
 DEFINITION_FILE = "tokenizer.json"
 WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
@@ -44,7 +45,7 @@ class Subwords:
     def parse(cls, definition: str) -> Self:
         """Reads the text of a `tokenizer.json`."""
         try:  # The library checks the file, and writes older layouts back in today's.
-            library = tokenizers.Tokenizer.from_str(definition)
+            library = _loaded(definition)
         except Exception as error:  # It raises nothing more specific.
             raise InputError(f"not a tokeniser: {first_line(error)}") from error
         content = json.loads(library.to_str())
@@ -165,10 +166,10 @@ class JsonTokenizer(Tokenizer):
         return {DEFINITION_FILE: self.definition}
 
     @cached_property
-    def _library(self) -> tokenizers.Tokenizer:
+    def _library(self) -> "tokenizers.Tokenizer":
         # Normalised text has no line break, so with one in its name a control token is never matched.
         hidden = self.subwords.renamed({token: f"\n{token}" for token in self.subwords.control})
-        return tokenizers.Tokenizer.from_str(hidden.definition())
+        return _loaded(hidden.definition())
 
     @cached_property
     def _bytes(self) -> list[bytes]:
@@ -191,3 +192,9 @@ class JsonTokenizer(Tokenizer):
     def _symbol(self) -> re.Pattern[str]:
         longest_first = sorted(self.subwords.symbols, key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+
+def _loaded(definition: str) -> "tokenizers.Tokenizer":
+    import tokenizers  # Other vocabularies do without it, and so start sooner.
+
+    return tokenizers.Tokenizer.from_str(definition)
