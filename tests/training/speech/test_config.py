@@ -81,7 +81,7 @@ def test_the_packaged_configs_parse():
     configs = {name: read_config(name).config() for name in packaged_configs()}
     assert set(configs) >= {"demo", "conformer_ctc", "wav2vec2_finetune", "conformer_hybrid", "paraformer"}
     families = {find_start(config).family.name for config in configs.values() if not config.init}
-    assert families == {"conformer", "hybrid", "paraformer", "tdnn_lstm", "wav2vec2"}
+    assert families == {"conformer", "hybrid", "paraformer", "tdnn_lstm", "transducer", "wav2vec2"}
 
 
 @pytest.mark.parametrize(
