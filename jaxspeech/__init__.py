@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxspeech.inference.stream import Stream as Stream
     from jaxspeech.inference.transcript import (
         Alternative as Alternative,
+        Notice as Notice,
         Transcript as Transcript,
         Word as Word,
     )
@@ -55,7 +56,7 @@ _HOMES = {
     "training.custom.store": ("restore",),
     "inference.recognizer": ("Recognizer", "load"),
     "inference.stream": ("Stream",),
-    "inference.transcript": ("Alternative", "Transcript", "Word"),
+    "inference.transcript": ("Alternative", "Notice", "Transcript", "Word"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

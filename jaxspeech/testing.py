@@ -23,7 +23,6 @@ from jaxspeech.core.policy import Precision, product_dtypes
 from jaxspeech.core.term import Term, weighted_loss
 from jaxspeech.decode.streaming import CompiledStreamer, StreamBatcher, first_row, joined_rows
 from jaxspeech.ops.labels import with_first
-from jaxspeech.ops.windows import resized
 
 __all__ = ["CHECKS", "Contract", "ContractError", "check_model"]
 
@@ -64,7 +63,7 @@ def check_model(model: Model, seed: int = 0) -> None:
     contract = Contract(model, seed)
     for name in CHECKS:
         getattr(contract, name)()
-    decoding = [capabilities.Transcribes, capabilities.Streams, capabilities.ReadsLongAudio]
+    decoding = [capabilities.Transcribes, capabilities.Streams]
     unchecked = decoding if _decode_is_a_stub(contract) else []
     for capability, check in CAPABILITY_CHECKS.items():
         if offers(model, capability) and capability not in unchecked:
@@ -344,23 +343,6 @@ def _streamed(
     return [joined_rows(buffer.decoded) for buffer in buffers]
 
 
-def _check_long_audio(contract: Contract) -> None:
-    """Checks that `read_window` advances through the audio, with token times ordered and in range."""
-
-    def window(model: Any, batch: Batch) -> dict[str, Padded]:
-        size = model.window_samples
-        audio = Padded(resized(batch.audio.values, size), jnp.minimum(batch.audio.lengths, size))
-        emissions, advance = model.read_window(audio, Search())
-        inside = emissions.starts * model.frame_seconds <= advance[:, None] / model.sample_rate
-        in_order = jnp.diff(emissions.starts, prepend=0) >= 0
-        sound = (advance > 0) & (advance <= audio.lengths)
-        sound &= emissions.tokens.with_values(inside & in_order).filled(True).all(axis=1)
-        return _by_token("a window", emissions) | {"advance": _by_row(advance), "sound": _by_row(sound)}
-
-    if not all(row["sound"].all() for row in _same_in_any_batch(contract, "long_audio", window)):
-        raise ContractError("long_audio: a window does not advance, or has times out of order or outside it")
-
-
 CAPABILITY_CHECKS: dict[Any, Callable[[Contract], None]] = {
     capabilities.Encodes: _check_encoding,
     capabilities.PacksFrames: _check_packing,
@@ -369,7 +351,6 @@ CAPABILITY_CHECKS: dict[Any, Callable[[Contract], None]] = {
     capabilities.ScoresFrames: _check_frame_scores,
     capabilities.Aligns: _check_alignment,
     capabilities.Streams: _check_streaming,
-    capabilities.ReadsLongAudio: _check_long_audio,
 }
 
 

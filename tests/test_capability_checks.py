@@ -48,7 +48,7 @@ class Capable(Sound):
     """Offers every capability. Each frame is a token, and its decoder sums the tokens so far."""
 
     search_methods = ("greedy",)
-    start, window_samples = 1, 20 * HOP
+    start = 1
 
     def centre(self, frames):
         return frames.values
@@ -56,6 +56,12 @@ class Capable(Sound):
     def encoder_states(self, audio, keys=None):
         final = self.encode(audio, keys)
         return EncoderStates(final, final.values[None])
+
+    def most_frames(self, samples):
+        return samples // HOP
+
+    def pack_into(self, capacity):
+        pass
 
     def decode(self, audio):
         return token_a_frame(self(audio))
@@ -78,9 +84,6 @@ class Capable(Sound):
 
     def heard(self, audio):
         return audio
-
-    def read_window(self, audio, search):
-        return self.decode(audio), audio.lengths
 
 
 class SearchesThePadding(Sound):
@@ -128,6 +131,16 @@ class CentresALayerOverThePadding(Capable):
         return EncoderStates(final, by_layer - by_layer.mean(axis=2, keepdims=True))
 
 
+class PacksOutAFrame(Capable):
+    lost = 0
+
+    def pack_into(self, capacity):
+        self.lost = 1
+
+    def encoder_states(self, audio, keys=None):
+        return super().encoder_states(Padded(audio.values, jnp.maximum(audio.lengths - self.lost * HOP, 0)))
+
+
 class ForgetsItsCache(Capable):
     def remembered(self, cache):
         return 0 * cache
@@ -141,22 +154,6 @@ class ScoresThePadding(Capable):
 class AlignsThePadding(Capable):
     def align(self, audio, tokens):
         return super().align(unmasked(audio), tokens)
-
-
-class NeverAdvances(Capable):
-    def read_window(self, audio, search):
-        return self.decode(audio), 0 * audio.lengths
-
-
-class SettlesTokensPastItsAdvance(Capable):
-    def read_window(self, audio, search):
-        return self.decode(audio), audio.lengths // 2
-
-
-class TimesBackwards(Capable):
-    def read_window(self, audio, search):
-        emissions = self.decode(audio)
-        return replace(emissions, starts=emissions.starts % 3), audio.lengths
 
 
 class CrashesInTheBeam(Sound):
@@ -202,12 +199,10 @@ def test_check_model_fails_a_search_or_a_streamer_that_depends_on_padding(broken
         (StreamsMultiplyingByTheMask, "Streams", "^stream: "),
         (StreamsEachWindowCentred, "Streams", "^stream: `(tokens|confidences)` changed"),
         (CentresALayerOverThePadding, "Encodes", "^encode: the layers' states for a row alone"),
+        (PacksOutAFrame, "PacksFrames", "^packing: the final states changed"),
         (ForgetsItsCache, "DecodesWithCache", "^cached_decoder: the logits changed"),
         (ScoresThePadding, "ScoresFrames", "^frames: the logits for a row alone"),
         (AlignsThePadding, "Aligns", "^align: "),
-        (NeverAdvances, "ReadsLongAudio", "^long_audio: a window does not advance"),
-        (SettlesTokensPastItsAdvance, "ReadsLongAudio", "^long_audio: .* outside it"),
-        (TimesBackwards, "ReadsLongAudio", "^long_audio: .* out of order"),
     ],
 )
 def test_a_broken_capability_fails_its_check(broken, capability, symptom):

@@ -8,7 +8,13 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from jaxspeech.cli.options import add_channel_option, add_model_options, add_track_option, new_folder
+from jaxspeech.cli.options import (
+    LANGUAGE_HELP,
+    add_channel_option,
+    add_model_options,
+    add_track_option,
+    new_folder,
+)
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
 from jaxspeech.io.text_files import read_text
@@ -33,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_channel_option(parser)
     add_track_option(parser)
     add_model_options(parser)
+    add("--language", help=LANGUAGE_HELP)
     add("--format", choices=_FORMATS, default="jsonl", help="how to print the word times (default: jsonl)")
     add("--cut", metavar="DIR", help="also write WAV utterances and their manifest to this new folder")
 
@@ -49,7 +56,7 @@ def run(options: Namespace) -> int:
         if audio.in_folder:
             raise InputError(f"{options.audio}: is a folder; align takes one recording")
         check_readable(audio)
-        recognizer = load(options.model, options.precision, base=options.base)
+        recognizer = load(options.model, options.precision, base=options.base, language=options.language)
         with audio.naming_errors():
             transcript = recognizer.align(audio.clip, text)
         seconds = probe(audio.clip).seconds

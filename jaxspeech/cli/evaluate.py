@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 from jaxspeech.cli.data_options import add_data_options, read_data
-from jaxspeech.cli.options import add_model_options, add_search_options, search_keywords
+from jaxspeech.cli.options import add_model_options, add_search_options, search_keywords, window_keywords
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
 from jaxspeech.text.casing import Case
 from jaxspeech.text.hotwords import read_hotwords
 from jaxspeech.text.normalizer import Punctuation
+from jaxspeech.text.published_rules import Rules, published_normalizer
 
 if TYPE_CHECKING:
     from jaxspeech.data.manifest import Manifest
@@ -29,11 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--errors", metavar="FILE", help=text)
     about = (
         "Applied to references and hypotheses before scoring. The defaults are the model's own rules. "
-        "A Parakeet model is scored on case and punctuation only if it and most references have them."
+        "Parakeet or Whisper is scored on case and punctuation only if it and most references have them."
     )
     add = parser.add_argument_group("text normalisation", about).add_argument
     add("--case", choices=get_args(Case), help="keep or convert the case of letters")
     add("--punctuation", choices=get_args(Punctuation), help="keep or remove punctuation")
+    add("--normalize", choices=get_args(Rules), help="instead, score as published Whisper results do")
     add_model_options(parser)
     add_search_options(parser)
 
@@ -43,6 +45,8 @@ def run(options: Namespace) -> int:
     from jaxspeech.report.scores import summary_lines
 
     data, errors = user_path(options.data), None if options.errors is None else user_path(options.errors)
+    if options.normalize and (options.case or options.punctuation):
+        raise InputError("--normalize has its own rules, so it takes no --case or --punctuation")
     if errors:
         check_error_file(errors, data)
     (manifest,) = read_data([data], options, "test")
@@ -70,6 +74,7 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", d
     from jaxspeech.inference.recognizer import Recognizer
     from jaxspeech.inference.search.options import choose_search
     from jaxspeech.inference.search.words import WordOptions
+    from jaxspeech.inference.windows.options import WindowOptions, WindowSearch
     from jaxspeech.models.zoo import open_model
     from jaxspeech.report.scores import figures, style_notes
     from jaxspeech.text.reference_style import fit_to_references
@@ -84,9 +89,13 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", d
     if tokenizer.choices and options.search in ("greedy", "beam"):
         raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
     hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
-    search = choose_search(bundle, options.search, options.beam, hotwords, words)
-    recognizer, began = Recognizer(bundle, precision, search=search), time.perf_counter()
-    found = evaluate(recognizer, manifest.utterances, tokenizer.scored_form)
+    windows = WindowOptions(**window_keywords(options))
+    search = choose_search(bundle, options.search, options.beam, hotwords, words, windows)
+    recognizer = Recognizer(bundle, precision, search=search, find_speech=options.find_speech)
+    normalizer = published_normalizer(options.normalize) if options.normalize else tokenizer.scored_form
+    language_of = search.config.language_of_row if isinstance(search, WindowSearch) else None
+    began = time.perf_counter()
+    found = evaluate(recognizer, manifest.utterances, normalizer, None if options.language else language_of)
     if sys.stderr.isatty() and found.utterances:
         heard, taken = sum(row.seconds for row in found.utterances), time.perf_counter() - began
         speed = heard / taken
@@ -95,9 +104,12 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", d
         _log.error("%s", problem)
     if not found.score.utterances:
         raise InputError(f"{manifest.path}: no utterance could be scored")
+    evaluation = replace(found, problems=manifest.problems + found.problems)
+    if options.normalize:
+        rules = {"form": "NFKC", "case": "lower", "punctuation": "remove", "published": options.normalize}
+        return evaluation, figures(evaluation, tokenizer) | {"normalizer": rules}
     for warning in describe_unwritable(found.references, found.hypotheses, tokenizer):
         _log.warning("%s", warning)
-    evaluation = replace(found, problems=manifest.problems + found.problems)
     summary = figures(evaluation, tokenizer, ignored)
     if tokenizer.follows_references:
         for note in style_notes(summary):

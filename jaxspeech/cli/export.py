@@ -14,7 +14,7 @@ _FORMATS = ("onnx", "jax", "transformers", "funasr", "peft")
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_FORMS)
-    takes = "transformers takes wav2vec2 and transducers, funasr Paraformer, and peft wav2vec2 adapters"
+    takes = "transformers takes wav2vec2, transducers and Whisper; funasr Paraformer; peft adapters"
     add("--format", choices=_FORMATS, required=True, help=f"the format to write ({takes})")
     add("--output", "-o", metavar="FOLDER", required=True, help="a new folder for the export")
     add("--int8", action="store_true", help="with --format onnx, quantise the matrix products to int8")

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     _print_section("Pretrained (--model, init)", {name: _facts(each) for name, each in PRETRAINED.items()})
     # These lines appear at once, while the imports below load JAX.
-    print("  Other Parakeet, wav2vec2 and FunASR Hub ids and folders load too.\n", flush=True)
+    print("  Other Parakeet, Whisper, wav2vec2 and FunASR Hub ids and folders load too.\n", flush=True)
     from jaxspeech.io.text_files import read_text
     from jaxspeech.models.zoo import FAMILIES
     from jaxspeech.training.speech.config import packaged_configs

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from jaxspeech.io.names import DEFAULT_MODEL
 MODEL_FORMS = (
     "a name from `jaxspeech models`, a Hub id, a model or run folder, a .nemo file, or a LoRA adapter"
 )
+
+LANGUAGE_HELP = "for Whisper, a code or a name, or auto to detect it (default: the model's own, or auto)"
 
 _log = logging.getLogger(__name__)
 
@@ -69,8 +71,12 @@ def add_search_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     methods = "greedy, beam or lexicon; for a hybrid also joint, rescore or attention"
     add("--search", metavar="METHOD", help=f"how to decode: {methods} (default: the model's own)")
-    add("--beam", metavar="N", type=positive, help="the beam width (default: 8; 32 in the lexicon search)")
+    add(
+        "--beam", metavar="N", type=positive, help="the beam width (default: 8; Whisper 5; lexicon search 32)"
+    )
     add("--hotwords", default="", help="words to favour: a list like 'jax,flax', or a file, one per line")
+    text = "decode only what a detector takes for speech (default: only with Whisper)"
+    add("--find-speech", action=BooleanOptionalAction, help=text)
     about = (
         "Any of these options selects the lexicon search of a CTC or LF-MMI model, or a transducer's beam "
         "search. An n-gram and weights that the model folder holds replace the defaults."
@@ -85,6 +91,24 @@ def add_search_options(parser: ArgumentParser) -> None:
         "--hotword-score",
         help="the score for each word of a hotword (default: 5), or for a transducer each token (1.5)",
     )
+    add = parser.add_argument_group("Whisper").add_argument
+    add("--language", help=LANGUAGE_HELP)
+    add("--task", choices=("transcribe", "translate"), help="translate writes English (default: transcribe)")
+    add(
+        "--prompt", metavar="TEXT", help="text to take as coming before the audio, for its spelling and style"
+    )
+    add("--timestamps", action="store_true", help="decode with the model's own times, and list its segments")
+    add("--sequential", action="store_true", help="decode window after window, prompted with the text so far")
+    text = "the temperatures at which to try a window until it passes (default: 0,0.2,0.4,0.6,0.8,1)"
+    add("--temperatures", metavar="T,...", type=lambda text: text.split(","), help=text)
+    text = "hear shorter windows, which is faster for short clips but may cost accuracy (default: 30)"
+    add("--window-seconds", metavar="S", type=float, help=text)
+
+
+def window_keywords(options: Namespace) -> dict[str, Any]:
+    """Returns Whisper's options as keyword arguments for `jaxspeech.load` or `WindowOptions`."""
+    names = ("language", "task", "prompt", "timestamps", "sequential", "temperatures", "window_seconds")
+    return {name: getattr(options, name) for name in names}
 
 
 def search_keywords(options: Namespace) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from jaxspeech.cli.options import (
     add_track_option,
     positive,
     search_keywords,
+    window_keywords,
 )
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
@@ -96,7 +97,18 @@ def _transcribed(inputs: "list[Input]", options: Namespace) -> Iterator[str | No
             _log.error("%s", each.explain(result))
             yield None
         else:
+            _warn_of_notices(each.name, result)
             yield _formatted(each.name, result, options)
+
+
+def _warn_of_notices(name: str, transcript: "Transcript") -> None:
+    """Logs what was skipped or failed, except for the pauses in a recording that has speech."""
+    from jaxspeech.inference.recordings.pauses import NOTHING_FOUND
+
+    for notice in transcript.notices:
+        if notice.reason != NOTHING_FOUND or not transcript.words:
+            when = f"{notice.start:.1f} to {notice.end:.1f} s"
+            _log.warning("%s: %s %s: %s", _escaped(name), when, notice.kind, notice.reason)
 
 
 def _load(options: Namespace) -> "Recognizer":
@@ -109,7 +121,9 @@ def _load(options: Namespace) -> "Recognizer":
         beam=options.beam,
         hotwords=read_hotwords(options.hotwords),
         base=options.base,
+        find_speech=options.find_speech,
         **search_keywords(options),
+        **window_keywords(options),
     )
 
 
@@ -120,10 +134,8 @@ def _formatted(name: str, transcript: "Transcript", options: Namespace) -> str:
         return _escaped(transcript.text) + "\n"
     if options.format != "jsonl":
         return subtitles(transcript.words, options.format)
-    fields = asdict(transcript)
-    del fields["untranscribed"]
-    if not options.n_best:
-        del fields["alternatives"]
+    always = ("text", "words", "alternatives") if options.n_best else ("text", "words")
+    fields = {name: value for name, value in asdict(transcript).items() if value or name in always}
     line = _escaped(json.dumps({"audio": name, **fields}, ensure_ascii=False))
     return line.encode(errors="backslashreplace").decode() + "\n"  # A file name may not be valid UTF-8.
 

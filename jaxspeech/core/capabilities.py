@@ -11,7 +11,6 @@ from jaxtyping import Array, Float32
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.model import Emissions, Model, Search, Streamer
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.types import Lengths
 
 # Takes each row's last token, its position and the cache, and returns the next logits and the new cache.
 CachedStep: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -92,20 +91,6 @@ class Streams(Protocol):
     """A model that decodes audio while it arrives, with the same result as decoding it whole."""
 
     def streamer(self) -> Streamer: ...
-
-
-@runtime_checkable
-class ReadsLongAudio(Protocol):
-    """A model that decodes a long recording window by window, and chooses where each window starts."""
-
-    window_samples: int
-
-    def read_window(self, audio: Padded, search: Search) -> tuple[Emissions, Lengths]:
-        """Decodes one window of a long recording.
-
-        Returns the tokens that are final, and the number of samples from this window's start to the next
-        window's.
-        """
 
 
 def offers(model: Model, capability: Callable[..., _Capability]) -> TypeGuard[_Capability]:

@@ -24,10 +24,22 @@ _NAMES = {
     "end": ("end endtime stop stoptime",),
     "channel": ("channel",),
     "split": ("split", "subset set partition"),
+    "language": ("language", "lang", "locale"),
 }
 _GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _NAMES.items()}
 _OWN_SPAN_KEYS = {"offset", "start", "end", "start_time", "end_time"}
-_OWN_KEYS = {"audio", "text", "id", "speaker", "duration", "channel", *_OWN_SPAN_KEYS}
+_OWN_KEYS = {
+    "audio",
+    "text",
+    "id",
+    "speaker",
+    "duration",
+    "channel",
+    "language",
+    "lang",
+    "locale",
+    *_OWN_SPAN_KEYS,
+}
 _SECONDS = re.compile(r"(duration|offset|start|begin|end|stop)(time)?(in)?(s|secs?|seconds)")
 _OTHER_UNIT = re.compile(r"(offset|start|begin|end|stop)(time)?(in)?(ms|msec|milliseconds|samples?|frames?)")
 _OTHER_DURATION = re.compile(r"(duration|length)(in)?(ms|msec|milliseconds|samples?|frames?)")
@@ -52,6 +64,7 @@ class ColumnNames:
     end: str | None = None
     channel: str | None = None
     split: str | None = None
+    language: str | None = None
 
     def given(self) -> dict[str, str]:
         return {role: name for role, name in vars(self).items() if name}
@@ -77,6 +90,7 @@ class Columns(NamedTuple):
     end: str | None
     channel: str | None
     split: str | None
+    language: str | None = None
     own: bool = False
     ignored: tuple[str, ...] = ()
 
@@ -132,8 +146,8 @@ def find_columns(keys: Sequence[str], labelled: bool, chosen: ColumnNames, holde
             f"{names} {verb} missing (the {holder} has {shown(keys)}); "
             f"name {them} with {how_to_name(*missing)}"
         )
-    text, name, speaker, duration, start, end, channel, split = found.values()
-    return Columns(audio, text, name, speaker, duration, start, end, channel, split)
+    text, name, speaker, duration, start, end, channel, split, language = found.values()
+    return Columns(audio, text, name, speaker, duration, start, end, channel, split, language)
 
 
 def json_columns(keys: Sequence[str], labelled: bool, chosen: ColumnNames) -> Columns:
@@ -176,7 +190,7 @@ def _taken(keys: Sequence[str], chosen: ColumnNames) -> dict[str, list[str]]:
 
 def _only(keys: Sequence[str], role: str, chosen: ColumnNames) -> str | None:
     found = named(keys, role, chosen)
-    if len(found) > 1:
+    if len(found) > 1 and role != "language":  # Most models never read the language.
         advice = f"choose one with {how_to_name(role)}" if len(set(found)) > 1 else "rename all but one"
         raise InputError(f"{' and '.join(map(quote, found))} could each be the {role}; {advice}")
     return found[0] if found else None

@@ -1,8 +1,9 @@
 """Tokenised training utterances. Token ids are packed as bytes, to save time and memory on big corpora."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _NO_ID = 255
 # The fastest talkers say about 50 letters a second. The spare ones allow for tags such as [laughter].
 _MOST_LETTERS_A_SECOND = 60
 _SPARE_LETTERS = 60
+# Given a row and its number of tokens, this returns why the model cannot train on it, or else None.
+Objection: TypeAlias = Callable[[Utterance, int], str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,10 @@ class Examples:
 
 
 def encode_examples(
-    utterances: Sequence[Utterance], tokenizer: Tokenizer, max_seconds: float
+    utterances: Sequence[Utterance],
+    tokenizer: Tokenizer,
+    max_seconds: float,
+    objection: Objection | None = None,
 ) -> tuple[Examples, list[str]]:
     """Tokenises the utterances, and returns the examples and a message for each that was left out."""
     words = _PackedWords(tokenizer)
@@ -57,7 +63,10 @@ def encode_examples(
             problems += overlong([utterance], max_seconds)
             continue
         try:
-            examples.packed.append(words.pack(utterance.text))
+            packed = words.pack(utterance.text)
+            if objection and (cause := objection(utterance, len(packed) // words.dtype.itemsize)):
+                raise InputError(cause)
+            examples.packed.append(packed)
             examples.utterances.append(utterance)
         except InputError as error:
             problems.append(f"{utterance.where}: {error}")

@@ -1,5 +1,7 @@
 """Cuts a long recording into pieces as it is read, because attention's memory is quadratic in length."""
 
+import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -18,6 +20,16 @@ class Piece(NamedTuple):
 
     start: int
     samples: np.ndarray
+
+
+class Span(NamedTuple):
+    """A stretch of a recording in seconds. An infinite `end` is the recording's."""
+
+    start: float
+    end: float
+
+    def in_samples(self, sample_rate: int) -> tuple[int, int]:
+        return round(self.start * sample_rate), round(min(self.end * sample_rate, sys.maxsize))
 
 
 class Tape:
@@ -48,19 +60,39 @@ def piece_seconds(longest_trained: float | None) -> float:
     return min(max(longest_trained or LONGEST_PIECE_SECONDS, _SHORTEST_LIMIT_SECONDS), LONGEST_PIECE_SECONDS)
 
 
-def cut_at_pauses(blocks: Iterable[np.ndarray], sample_rate: int, seconds: float) -> Iterator[Piece]:
+def cut_spans(
+    blocks: Iterable[np.ndarray],
+    spans: Iterable[Span],
+    sample_rate: int,
+    seconds: float,
+    fills_windows: bool = False,
+) -> Iterator[Piece]:
+    """Cuts each of a recording's `spans` at its pauses, and leaves out the audio between them."""
+    tape = Tape(blocks)
+    for start, end in (span.in_samples(sample_rate) for span in spans):
+        parts = (tape.read(at, min(at + sample_rate, end)) for at in range(start, end, sample_rate))
+        for piece in cut_at_pauses(itertools.takewhile(len, parts), sample_rate, seconds, fills_windows):
+            yield Piece(start + piece.start, piece.samples)
+
+
+def cut_at_pauses(
+    blocks: Iterable[np.ndarray], sample_rate: int, seconds: float, fills_windows: bool = False
+) -> Iterator[Piece]:
     """Cuts a recording into pieces of at most `seconds`, but leaves it whole if it is at most twice that.
 
     Each cut is at the quietest point of a piece's second half. If that point is not a clear pause, the pieces
-    on either side overlap.
+    on either side overlap. `fills_windows` is for a model that always hears `seconds`, and whose times are
+    too rough to join overlaps by: no piece is longer, none overlaps, and cuts come in the last third.
     """
     tape, longest, start = Tape(blocks), int(seconds * sample_rate), 0
     margin = min(int(_MOST_MARGIN_SECONDS * sample_rate), longest // 6)
-    if len(window := tape.read(0, 2 * longest + 1)) > 2 * longest:
+    whole, earliest = (longest, 2 * longest // 3) if fills_windows else (2 * longest, longest // 2)
+    pause = min(int(_PAUSE_SECONDS * sample_rate), longest // 12)
+    if len(window := tape.read(0, whole + 1)) > whole:
         while len(window := tape.read(start, start + longest + 1)) > longest:
-            cut, power = _quietest(window, longest // 2, longest - margin, int(_PAUSE_SECONDS * sample_rate))
+            cut, power = _quietest(window, earliest, longest - margin, pause)
             is_loud = power > _PAUSE_POWER * window[cut - margin : cut + margin].var()
-            shared = margin if is_loud else 0
+            shared = margin if is_loud and not fills_windows else 0
             yield Piece(start, window[: cut + shared].copy())
             start += cut - shared
     yield Piece(start, window)

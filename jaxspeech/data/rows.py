@@ -36,7 +36,15 @@ def to_utterance(row: Mapping[str, Any], columns: Columns, manifest: Path, line:
     if columns.start or columns.end or columns.channel:
         length, part = _part(row, columns, length)
     stated = math.nan if length is None else length
-    return Utterance(name, source, text, stated, speaker and sys.intern(speaker), manifest, line, part)
+    language = None if columns.language is None else language_name(row[columns.language])
+    return Utterance(
+        name, source, text, stated, speaker and sys.intern(speaker), manifest, line, part, language
+    )
+
+
+def language_name(value: object) -> str | None:
+    """Takes any value, because only a model that reads the language should refuse a row for it."""
+    return None if value is None else sys.intern(str(value).strip()) or None
 
 
 def json_type(value: object) -> str:

@@ -49,7 +49,7 @@ class Utterance(NamedTuple):
     it is a string because making a million `Path` objects takes seconds. If a shell command outputs the
     audio, as in a Kaldi `wav.scp` pipe, `source` is the recording's id and `part` holds the command. `part`
     also selects a time span and channels. The row is on `line` of the file `manifest`, or `line` is 0 if it
-    was not read from a line.
+    was not read from a line. `language` is as the row writes it, and only Whisper reads it.
     """
 
     name: str | None
@@ -60,6 +60,7 @@ class Utterance(NamedTuple):
     manifest: Path
     line: int
     part: Part | None = None
+    language: str | None = None
 
     @property
     def audio(self) -> Path:

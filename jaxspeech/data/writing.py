@@ -57,6 +57,8 @@ class ManifestWriter:
             row["channel"] = clip.channels[0] if len(clip.channels) == 1 else clip.channels
         if utterance.speaker is not None:
             row["speaker"] = utterance.speaker
+        if utterance.language is not None:
+            row["language"] = utterance.language
         try:
             return f"{json.dumps(row, ensure_ascii=False)}\n".encode()
         except UnicodeEncodeError:  # A file name that is not UTF-8 can be written only with escapes.

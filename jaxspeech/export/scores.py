@@ -18,6 +18,7 @@ from jaxspeech.core.types import Lengths
 from jaxspeech.io.files import write_json
 from jaxspeech.models.paraformer.model import Paraformer
 from jaxspeech.models.transducer.model import Transducer
+from jaxspeech.models.whisper.model import Whisper
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.ops.windows import resized
 from jaxspeech.text.phones import PhoneTokenizer
@@ -37,8 +38,9 @@ def decoding_of(model: Model) -> Decoding:
         return "ctc"
     if isinstance(model, Paraformer):
         return "tokens"
-    if isinstance(model, Transducer):
-        raise InputError("is a transducer, whose scores depend on its search; use --format transformers")
+    if isinstance(model, Transducer | Whisper):
+        kind = "a transducer" if isinstance(model, Transducer) else "a Whisper model"
+        raise InputError(f"is {kind}, whose scores depend on its search; use --format transformers")
     raise InputError("is neither a CTC model nor a Paraformer, so it has no scores to export")
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from jaxspeech.core.errors import InputError
 from jaxspeech.export import parakeet
 from jaxspeech.export.agreement import Agreement, float32_scores
-from jaxspeech.models import paraformer, transducer, wav2vec2
+from jaxspeech.export.whisper import write_folder as write_whisper
+from jaxspeech.models import paraformer, transducer, wav2vec2, whisper
 from jaxspeech.models.paraformer.weights import export_funasr
 from jaxspeech.models.peft import export_adapter
 from jaxspeech.models.wav2vec2.weights import export_transformers
@@ -17,11 +18,15 @@ _log = logging.getLogger(__name__)
 
 
 def write_transformers(bundle: Bundle, folder: Path) -> None:
-    if (family := bundle.family) not in (wav2vec2.FAMILY, transducer.FAMILY):
-        raise InputError(f"is a {family.name} model; transformers takes only wav2vec2 and transducer models")
+    if (family := bundle.family) not in (wav2vec2.FAMILY, transducer.FAMILY, whisper.FAMILY):
+        raise InputError(
+            f"is a {family.name} model; transformers takes only wav2vec2, transducer and Whisper models"
+        )
     bundle = bundle.merged()
     if family is transducer.FAMILY:
         parakeet.write_folder(bundle, folder)
+    elif family is whisper.FAMILY:
+        write_whisper(bundle, folder)
     else:
         export_transformers(folder, bundle.config, bundle.tokenizer, bundle.parameters)
     check_round_trip(bundle, folder)

@@ -140,7 +140,7 @@ def audit(bundle: Bundle, precision: Precision, audio: Iterable[str]) -> Audit:
     recorded, family = _LoggingPrecision(), bundle.family
     watched = replace(family, model=lambda *arguments: recorded.log.watch(family.model(*arguments)))
     problems: list[str] = []
-    recognizer = Recognizer(replace(bundle, family=watched), recorded)
+    recognizer = Recognizer(replace(bundle, family=watched), recorded, find_speech=False)
     results = recognizer.transcribe_each(_long_enough(audio, problems))
     failures = [str(each) for each in results if isinstance(each, InputError)]
     problems += [failure for failure in failures if NOT_FINITE not in failure]

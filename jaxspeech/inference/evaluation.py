@@ -31,10 +31,15 @@ class Evaluation:
 
 
 def evaluate(
-    recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Callable[[str], str]
+    recognizer: Recognizer,
+    utterances: Sequence[Utterance],
+    normalizer: Callable[[str], str],
+    language_of: Callable[[str | None], str] | None = None,
 ) -> Evaluation:
+    """Transcribes and normalises the utterances. `language_of` picks Whisper's language from a row's."""
     references, hypotheses, problems, scored = [], [], [], []
-    results = recognizer.transcribe_each(utterance.clip for utterance in utterances)
+    languages = [language_of(utterance.language) for utterance in utterances] if language_of else None
+    results = recognizer.transcribe_each((utterance.clip for utterance in utterances), language=languages)
     for utterance, result in zip(utterances, results, strict=True):
         if isinstance(result, OutOfReach):
             raise result

@@ -1,38 +1,49 @@
 """The recogniser, which turns audio into transcripts, and `load`, which makes one."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxspeech.core.capabilities import ReadsLongAudio, offers
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
-from jaxspeech.data.pieces import Piece, cut_at_pauses, piece_seconds
+from jaxspeech.data.pieces import Piece, cut_at_pauses, cut_spans, piece_seconds
+from jaxspeech.data.speech_finder import RATE as SPEECH_RATE, Speech, bridged, find_speech
 from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.inference.alignment.aligner import Aligner
 from jaxspeech.inference.recordings.batches import Batcher
-from jaxspeech.inference.recordings.joins import Heard, joined
-from jaxspeech.inference.recordings.sources import AudioInput, open_recording
+from jaxspeech.inference.recordings.joins import Decoded, Heard, joined
+from jaxspeech.inference.recordings.pauses import skipped_stretches
+from jaxspeech.inference.recordings.sources import AudioInput, Recording, open_recording
 from jaxspeech.inference.search.options import choose_search
-from jaxspeech.inference.search.running import WindowReader, batch_decoder
+from jaxspeech.inference.search.running import batch_decoder
 from jaxspeech.inference.search.words import WordOptions
 from jaxspeech.inference.stream import Stream, StreamFunctions, feed_together
-from jaxspeech.inference.transcript import DecodedRow, Transcript, not_finite, timed_tokens, timed_words
+from jaxspeech.inference.transcript import (
+    DecodedRow,
+    Notice,
+    Transcript,
+    not_finite,
+    timed_tokens,
+    timed_words,
+)
+from jaxspeech.inference.windows.options import WindowOptions, WindowSearch, with_options
+from jaxspeech.inference.windows.reader import WindowReader
 from jaxspeech.io.names import DEFAULT_MODEL
+from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.zoo import Bundle, open_model
 
 _READ_AHEAD_SECONDS = 1200
-# Reading a source gives its pieces, and then its name if it was read to the end, or else its error.
-# Decoding turns each piece into its words, or into None if the model's output was not finite.
-_Decoded = Heard | str | InputError | None
-_Read = Piece | _Decoded
+# A model that takes pieces of any length hears shorter pauses than this, as it did in training.
+_SHORTEST_SKIPPED_SECONDS = 1.0
+_ForEach = str | Iterable[str | None] | None
 
 
 class Recognizer:
@@ -43,28 +54,34 @@ class Recognizer:
         bundle: Bundle,
         precision: Precision,
         by_row: jax.NamedSharding | None = None,
-        search: Search | LexiconSearch | None = None,
+        search: Search | LexiconSearch | WindowSearch | None = None,
+        find_speech: bool | None = None,
     ) -> None:
-        search = search or Search()
+        if search is None and isinstance(bundle.config, WhisperConfig):
+            search = choose_search(bundle)
+        if isinstance(search, WindowSearch):
+            bundle = replace(bundle, config=search.config)
+            find_speech = search.config.search.find_speech if find_speech is None else find_speech
         self._structure = structure = bundle.structure(precision)
-        self._tokenizer = bundle.tokenizer
-        self._decode = batch_decoder(structure, search, bundle.tokenizer)
-        self._n_best = search.n_best
-        self._streaming = StreamFunctions(structure, search)
+        self._tokenizer, self._family, self._finds_speech = bundle.tokenizer, bundle.family.name, find_speech
+        self._windows = WindowReader(structure, search) if isinstance(search, WindowSearch) else None
+        by_piece = search if isinstance(search, Search | LexiconSearch) else Search()
+        self._decode = batch_decoder(structure, by_piece, bundle.tokenizer)
+        self._n_best = by_piece.n_best
+        self._streaming = StreamFunctions(structure, by_piece)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
         self._batches = Batcher(structure.model, by_row)
         self._piece_seconds = piece_seconds(bundle.longest_seconds)
-        self._windows = None
-        if isinstance(search, Search) and offers(structure.model, ReadsLongAudio):
-            self._windows = WindowReader(structure, search)
         self._aligner = Aligner(structure, bundle.tokenizer, self._piece_seconds)
-        # Aligning needs the recognised words, and only the lexicon search turns phones into words.
-        self._by_lexicon = None
-        if isinstance(search, Search) and bundle.tokenizer.choices:
-            bare = replace(bundle, parameters={})
-            self._by_lexicon = cache(lambda: Recognizer(bare, precision, by_row, choose_search(bare)))
+        # Aligning needs the recognised words as a transcript would spell them, and not as phones or digits.
+        bare = replace(bundle, parameters={})
+        variant, self._in_words = partial(Recognizer, bare, precision, by_row, find_speech=find_speech), None
+        if isinstance(search, WindowSearch):
+            self._in_words = cache(lambda: variant(search.without_numerals()))
+        elif isinstance(by_piece, Search) and bundle.tokenizer.choices:
+            self._in_words = cache(lambda: variant(choose_search(bare)))
 
     def apply(self, parameters: Parameters, audio: Padded) -> Padded:
         """Returns float32 logits over `self.tokens`, for a batch of waveforms at `self.sample_rate`.
@@ -87,63 +104,105 @@ class Recognizer:
         """
         return feed_together(pieces, finish)
 
-    def transcribe(self, audio: Iterable[AudioInput], sample_rate: int | None = None) -> list[Transcript]:
-        """Returns one transcript for each path or array, in order. Arrays need their `sample_rate`."""
+    def transcribe(
+        self,
+        audio: Iterable[AudioInput],
+        sample_rate: int | None = None,
+        *,
+        language: _ForEach = None,
+        task: _ForEach = None,
+        prompt: _ForEach = None,
+    ) -> list[Transcript]:
+        """Returns one transcript for each path or array, in order. Arrays need their `sample_rate`.
+
+        For Whisper, `language`, `task` and `prompt` override those of `load`. Each is one value for all the
+        inputs, or a list with a value or None for each.
+        """
         if isinstance(audio, str | os.PathLike | np.ndarray | jax.Array):
             raise InputError("transcribe takes a list; write transcribe([audio])")
         transcripts = []
-        for result in self.transcribe_each(audio, sample_rate):
+        for result in self.transcribe_each(audio, sample_rate, language=language, task=task, prompt=prompt):
             if isinstance(result, InputError):
                 raise result
             transcripts.append(result)
         return transcripts
 
     def transcribe_each(
-        self, audio: Iterable[AudioInput], sample_rate: int | None = None
+        self,
+        audio: Iterable[AudioInput],
+        sample_rate: int | None = None,
+        *,
+        language: _ForEach = None,
+        task: _ForEach = None,
+        prompt: _ForEach = None,
     ) -> Iterator[Transcript | InputError]:
-        """Lazily yields a transcript for each path or array, in order. Arrays need their `sample_rate`.
+        """Lazily yields a transcript for each path or array, in order. It takes `transcribe`'s arguments.
 
         For an input that fails, the error is yielded, not raised, and the remaining inputs are still
         transcribed.
         """
-        heard: list[Heard | None] = []
-        for item in self._hear(self._read(audio, sample_rate)):
-            if not isinstance(item, str | InputError):
+        items = self._read(with_options(audio, language=language, task=task, prompt=prompt), sample_rate)
+        heard, notices = list[Heard | None](), list[Notice]()
+        for item in self._windows(self.parameters, items) if self._windows else self._hear(items):
+            if isinstance(item, Notice):
+                notices.append(item)
+            elif not isinstance(item, str | InputError):
                 heard.append(item)
-                continue
-            if isinstance(item, InputError):
-                yield item
-            elif None in heard:
-                yield InputError(f"{item}: {not_finite(self._structure.precision)}")
             else:
-                yield joined(list(filter(None, heard)), self._tokenizer, self._n_best)
-            heard = []
+                yield self._result(item, heard, notices)
+                heard, notices = [], []
 
     def align(self, audio: AudioInput, text: str, sample_rate: int | None = None) -> Transcript:
         """Returns `text` with the time of each word in `audio`. An array needs its `sample_rate`."""
         if not isinstance(text, str):
             raise InputError("align takes one recording, and its transcript as a string")
         recording = open_recording(audio, "audio", sample_rate, self.sample_rate)
-        listener = self._by_lexicon() if self._by_lexicon else self
+        wants_digits = self._windows and any(map(str.isdecimal, text))
+        listener = self._in_words() if self._in_words and not wants_digits else self
         listener.parameters = self.parameters
-        return self._aligner(
-            self.parameters, recording, text, lambda: listener.transcribe([audio], sample_rate)[0].words
+        hear = partial(
+            listener.transcribe, [audio], sample_rate, task="transcribe" if self._windows else None
         )
+        return self._aligner(self.parameters, recording, text, lambda: hear()[0].words)
 
-    def _read(self, audio: Iterable[AudioInput], sample_rate: int | None) -> Iterator[_Read]:
-        for index, source in enumerate(audio):
+    def _read(
+        self, inputs: Iterable[tuple[AudioInput, WindowOptions]], sample_rate: int | None
+    ) -> Iterator[Any]:
+        """Yields, for each input, its pieces or Whisper's jobs among the items that `Decoded` describes."""
+        for index, (source, options) in enumerate(inputs):
+            if not self._windows:
+                options.refuse(self._family)
+            opened = partial(open_recording, source, f"audio[{index}]", sample_rate)
             try:
-                recording = open_recording(source, f"audio[{index}]", sample_rate, self.sample_rate)
+                recording = opened(self.sample_rate)
+                speech = find_speech(opened(SPEECH_RATE).blocks()) if self._finds_speech else None
                 if self._windows:
-                    for piece, row in self._windows(self.parameters, recording.blocks()):
-                        yield self._heard(piece, DecodedRow(row))
+                    yield from self._windows.jobs(self.parameters, recording, speech, options)
                 else:
-                    yield from cut_at_pauses(recording.blocks(), self.sample_rate, self._piece_seconds)
-                yield recording.name
+                    yield from self._pieces(recording, speech)
             except InputError as error:
                 yield error
 
-    def _hear(self, items: Iterable[_Read]) -> Iterator[_Decoded]:
+    def _pieces(self, recording: Recording, speech: Speech | None) -> Iterator[Piece | Decoded]:
+        if speech is None:
+            yield from cut_at_pauses(recording.blocks(), self.sample_rate, self._piece_seconds)
+        else:
+            speech = speech._replace(spans=bridged(speech.spans, _SHORTEST_SKIPPED_SECONDS))
+            yield from skipped_stretches(speech)
+            yield from cut_spans(recording.blocks(), speech.spans, self.sample_rate, self._piece_seconds)
+        yield recording.name
+
+    def _result(
+        self, last: str | InputError, heard: list[Heard | None], notices: list[Notice]
+    ) -> Transcript | InputError:
+        """Joins what was decoded of a recording, whose `last` item is its name or its error."""
+        if isinstance(last, InputError):
+            return last
+        if None in heard:
+            return InputError(f"{last}: {not_finite(self._structure.precision)}")
+        return joined(list(filter(None, heard)), self._tokenizer, self._n_best, notices)
+
+    def _hear(self, items: Iterable[Piece | Decoded]) -> Iterator[Decoded]:
         """Yields `items` in order, with each piece of audio replaced by its decoded words.
 
         Decoding is batched. A piece gives None if the model's output is not finite. Items that are not audio
@@ -167,12 +226,12 @@ class Recognizer:
         return Heard(start, end, timed_words(decoded, *timing), texts, tokens)
 
 
-def _groups(items: Iterable[_Read], samples: int) -> Iterator[list[_Read]]:
+def _groups(items: Iterable[Piece | Decoded], samples: int) -> Iterator[list[Piece | Decoded]]:
     """Splits `items` into consecutive lists that each hold about `samples` samples of audio.
 
     This bounds how much audio is held in memory while clips are sorted by length into batches.
     """
-    group: list[_Read] = []
+    group: list[Piece | Decoded] = []
     held = 0
     for item in items:
         group.append(item)
@@ -196,6 +255,14 @@ def load(
     hotword_score: float | None = None,
     n_best: int | None = None,
     base: str | os.PathLike[str] | None = None,
+    find_speech: bool | None = None,
+    language: str | None = None,
+    task: str | None = None,
+    prompt: str | None = None,
+    timestamps: bool = False,
+    sequential: bool = False,
+    temperatures: Sequence[float] | None = None,
+    window_seconds: float | None = None,
 ) -> Recognizer:
     """Loads a recogniser. `name` is a model's short name, a Hugging Face Hub id, or a local folder.
 
@@ -204,8 +271,13 @@ def load(
     phrases to favour. `lm` (an ARPA file), `lexicon`, the three weights and `n_best` configure the lexicon
     search of CTC and LF-MMI models. All but `lexicon` also apply to a transducer's beam search.
     docs/decoding.md gives the defaults.
+
+    `find_speech` decodes only what a detector takes for speech; it is on by default for Whisper alone. The
+    options after it are Whisper's, and docs/whisper.md explains them.
     """
     parsed = Precision.parse(precision)
     bundle = open_model(os.fspath(name), None if base is None else os.fspath(base))
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
-    return Recognizer(bundle, parsed, search=choose_search(bundle, search, beam, hotwords, words))
+    windows = WindowOptions(language, task, prompt, timestamps, sequential, temperatures, window_seconds)
+    chosen = choose_search(bundle, search, beam, hotwords, words, windows)
+    return Recognizer(bundle, parsed, search=chosen, find_speech=find_speech)

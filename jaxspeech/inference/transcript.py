@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from typing import Literal
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.policy import Precision
@@ -35,17 +36,33 @@ class Alternative:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """A stretch of a recording, in seconds, that was skipped as silent, or whose text is unsound."""
+
+    start: float
+    end: float
+    kind: Literal["skipped", "failed"]
+    reason: str
+
+
+@dataclass(frozen=True)
 class Transcript:
     """The text and timed words of a recording, and its n-best `alternatives` if they were requested.
 
     Only forced alignment fills `untranscribed`. It has one `Word` for each stretch of speech that the given
     text omits, holding all that the model recognised in that stretch.
+
+    `notices` says what was skipped or failed. Only Whisper gives the spoken `language` and, if asked for
+    timestamps, `segments`, each a `Word` that holds the text between two of them.
     """
 
     text: str
     words: tuple[Word, ...]
     alternatives: tuple[Alternative, ...] = ()
     untranscribed: tuple[Word, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    language: str | None = None
+    segments: tuple[Word, ...] = ()
 
 
 @dataclass(frozen=True)

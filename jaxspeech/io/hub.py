@@ -31,7 +31,7 @@ _SMALL_FILES = (
     *("config.json", "vocabulary.json", "lm.json", "lm.arpa.gz", "sentencepiece.model"),
     *("vocab.json", "added_tokens.json", "special_tokens_map.json", "tokenizer.json", "*.index.json"),
     *("tokenizer_config.json", "preprocessor_config.json", "processor_config.json", "adapter_config.json"),
-    *("configuration.json", "tokens.json", "bpe.model", "seg_dict"),
+    *("configuration.json", "tokens.json", "bpe.model", "seg_dict", "generation_config.json", "merges.txt"),
 )
 _SMALL_FUNASR_FILES = ("config.yaml", "tokens.txt", "am.mvn")
 # For each kind of weights, best first: the files that show it is there, and the files to fetch.
@@ -43,7 +43,7 @@ _WEIGHT_KINDS = (
 _SIGNS_OF_WEIGHTS = ("*.index.json", "adapter_config.json")
 _ADAPTERS = (ADAPTER_FILE, "adapter_model.safetensors", "adapter_model.bin")
 # Change this folder's name whenever a note's content changes, or more kinds of files are fetched.
-_NOTES = "hub-v1"
+_NOTES = "hub-v2"
 _FRESH_SECONDS = 24 * 3600
 
 

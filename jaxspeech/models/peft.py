@@ -20,6 +20,7 @@ from jaxspeech.io.weights.mapping import Tensors
 from jaxspeech.io.weights.tensors import holds_weights, read_tensors, write_tensors
 from jaxspeech.models.family import Family, Imported
 from jaxspeech.nn.lora import DOWN, UP
+from jaxspeech.text.byte_pairs import BytePairTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.text.transformers_vocabulary import save_for_transformers, tokenizer_from_transformers
 
@@ -72,7 +73,9 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     if tensors or not low_rank:
         extra = next(iter(tensors), "no adapter")
         raise InputError(f"{path}: holds {extra}, which no linear layer or norm takes")
-    tokenizer = tokenizer_from_transformers(folder) or base.tokenizer
+    # A byte-level vocabulary spells everything, so an adapter never brings its own.
+    is_fixed = isinstance(base.tokenizer, BytePairTokenizer)
+    tokenizer = base.tokenizer if is_fixed else tokenizer_from_transformers(folder) or base.tokenizer
     if tokenizer and (own := base.tokenizer) and tokenizer.tokens[: len(own)] == own.tokens:
         tokenizer = replace(tokenizer, blank=own.blank)  # Only the base has a config, which names the blank.
     kept = {key: value for key, value in base.parameters.items() if not key.startswith("pretraining.")}
@@ -112,7 +115,8 @@ def export_adapter(
         "target_modules": sorted(targets),
         "modules_to_save": sorted(whole) or None,
     }
-    save_for_transformers(tokenizer, folder)
+    if not isinstance(tokenizer, BytePairTokenizer):
+        save_for_transformers(tokenizer, folder)
     write_json(folder / _SETTINGS, settings)
     prefixed = {_PREFIX + key: value for key, value in tensors.items()}
     write_tensors(folder / _WEIGHTS, prefixed, {"format": "pt"})
@@ -120,7 +124,9 @@ def export_adapter(
 
 def _module_names(family: Family) -> Mapping[str, str]:
     if family.peft_names is None:
-        raise InputError(f"peft's adapters are read and written for wav2vec2 only, not for {family.name}")
+        raise InputError(
+            f"peft's adapters are read and written for wav2vec2 and Whisper only, not for {family.name}"
+        )
     return family.peft_names
 
 

@@ -42,7 +42,7 @@ from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
 
 # Families try a folder in this order, so a stray config.yaml beside a transformers model is never read.
-_NAMES = ("conformer", "wav2vec2", "hybrid", "paraformer", "tdnn_lstm", "transducer")
+_NAMES = ("conformer", "wav2vec2", "hybrid", "paraformer", "tdnn_lstm", "transducer", "whisper")
 FAMILIES: dict[str, Family] = {name: import_module(f"jaxspeech.models.{name}").FAMILY for name in _NAMES}
 FORMAT_VERSION = 1
 _Check = Callable[[Family, Described], object]

@@ -1,4 +1,4 @@
-"""NeMo's log mel spectrogram, always computed in float32."""
+"""NeMo's and Whisper's log mel spectrograms, always computed in float32."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from jaxspeech.ops.windows import resized
 # Slaney's mel scale is linear up to this frequency, where it has reached 15 mels, and logarithmic above it.
 _KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
 _MELS_PER_LOG = 27 / np.log(6.4)
+WHISPER_HOP, _WHISPER_FRAME, _WHISPER_RATE = 160, 400, 16000
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,22 @@ class MelSpectrogram:
         with always_float32():
             energies = power.values @ slaney_filters(self.sample_rate, self.points, self.bins)
         return Padded(jnp.log(energies + self.floor), self.output_lengths(audio.lengths))
+
+
+def whisper_spectrogram(audio: Padded, window: int, bins: int) -> Padded:
+    """Returns Whisper's features for audio that is cut, or extended with silence, to `window` samples.
+
+    The frames past a row's length are those of that silence, and the model reads them too.
+    """
+    reach, taper = _WHISPER_FRAME // 2, np.hanning(_WHISPER_FRAME + 1)[:-1].astype(np.float32)
+    samples = jnp.pad(resized(audio.filled(), window), ((0, 0), (reach, reach - 1)), "reflect")
+    whole = Padded(samples, jnp.full_like(audio.lengths, samples.shape[1]))
+    power = power_spectrogram(whole, taper, WHISPER_HOP, _WHISPER_FRAME).values
+    with always_float32():
+        levels = jnp.log10(jnp.maximum(power @ slaney_filters(_WHISPER_RATE, _WHISPER_FRAME, bins), 1e-10))
+    # Each row keeps the 80 dB under its own peak, scaled to about -1 to 1.
+    levels = jnp.maximum(levels, levels.max(axis=(1, 2), keepdims=True) - 8)
+    return Padded((levels + 4) / 4, jnp.minimum(audio.lengths, window) // WHISPER_HOP)
 
 
 def slaney_filters(sample_rate: int, points: int, bins: int) -> np.ndarray:

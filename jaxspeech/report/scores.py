@@ -59,7 +59,8 @@ def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str
     if found["wer_interval"]:
         wer, cer = ("{:.2f}% to {:.2f}%".format(*found[key]) for key in ("wer_interval", "cer_interval"))
         yield f"95% interval: WER {wer}, CER {cer}"
-    yield "Text: form {form}, case {case}, punctuation {punctuation}".format_map(found["normalizer"])
+    own, published = "form {form}, case {case}, punctuation {punctuation}", "Whisper's {published} rules"
+    yield f"Text: {published if 'published' in found['normalizer'] else own}".format_map(found["normalizer"])
     if speakers := found["speakers"]:
         header = ("Speaker", "Utterances", "Words", "Sub", "Del", "Ins", "WER", "CER")
         yield ""

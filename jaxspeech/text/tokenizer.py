@@ -6,6 +6,7 @@ from typing import Any
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.io.files import check_version
 from jaxspeech.io.text_files import read_json, read_text
+from jaxspeech.text.byte_pairs import MERGES_FILE, BytePairTokenizer
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.ngram import UNKNOWN
@@ -50,6 +51,8 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
         if saved["maps_unknown"] and not any(entry.word.lower() == UNKNOWN for entry in entries):
             raise InputError(f"{LEXICON_FILE} has no {UNKNOWN} to map unknown words to")
         return PhoneTokenizer(tokens, blank, normalizer, entries, saved["silence"], saved["maps_unknown"])
+    if saved["kind"] == BytePairTokenizer.kind:
+        return BytePairTokenizer(tokens, blank, normalizer, read_text(folder / MERGES_FILE))
     if saved["kind"] == JsonTokenizer.kind:
         restored = JsonTokenizer(tokens, blank, normalizer, read_text(folder / DEFINITION_FILE))
         if tuple(restored.subwords.tokens) != tokens:

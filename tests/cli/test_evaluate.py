@@ -60,7 +60,7 @@ def evaluate(tmp_path, monkeypatch):
         for index in range(len(rows)):
             soundfile.write(tmp_path / f"{index}.flac", np.zeros(8000), 8000)
 
-        def transcribe_each(clips):
+        def transcribe_each(clips, language):
             for heard in (rows[int(clip.path.stem)][1] for clip in clips):
                 yield InputError("unreadable") if heard is None else Transcript(heard, ())
 
@@ -75,7 +75,7 @@ def evaluate(tmp_path, monkeypatch):
             "jaxspeech.models.zoo.open_model", lambda *_: SimpleNamespace(tokenizer=tokenizer)
         )
         monkeypatch.setattr("jaxspeech.inference.search.options.choose_search", lambda *_: None)
-        monkeypatch.setattr("jaxspeech.inference.recognizer.Recognizer", lambda *_, search: recognizer)
+        monkeypatch.setattr("jaxspeech.inference.recognizer.Recognizer", lambda *_, **__: recognizer)
         return run("evaluate", tmp_path / "data.jsonl", *options)
 
     return command
@@ -155,14 +155,14 @@ def test_validation_takes_its_rules_from_the_whole_set(monkeypatch):
         Utterance("u", heard, said, 1.0, None, Path("valid.jsonl"), line)
         for line, (said, heard, _) in enumerate(rows)
     ]
-    recognizer = SimpleNamespace(transcribe_each=lambda clips: [Transcript(c.path.name, ()) for c in clips])
+    recognizer = SimpleNamespace(
+        transcribe_each=lambda clips, language: [Transcript(c.path.name, ()) for c in clips]
+    )
     monkeypatch.setattr(word_errors, "Recognizer", lambda *_: recognizer)
     monkeypatch.setattr(word_errors, "choose_search", lambda _: None)
     monkeypatch.setattr(word_errors, "_AT_ONCE", 1)
     dataset = SimpleNamespace(valid=valid, fingerprints={"valid": ""}, bad_valid_rows=0)
-    result = word_errors.WordErrorValidator(SimpleNamespace(tokenizer=FOLLOWING), Mock(), dataset).validate(
-        bool
-    )
+    result = word_errors.WordErrorValidator(Mock(tokenizer=FOLLOWING), Mock(), dataset).validate(bool)
     assert result.record["valid_wer"] == pytest.approx(100 * 2 / 14)
     assert "scored without case and punctuation; 1 rows have digits" in result.summary
     assert [row["hypothesis"] for row in result.worst] == ["enter 21"]
@@ -275,5 +275,7 @@ def test_the_report_runs_no_command(tmp_path):
 
 def test_a_span_is_what_is_transcribed(tmp_path):
     row = Utterance("u", "call.wav", "a", 0.5, None, tmp_path / "data.jsonl", 1, Part(1.0, 1.5, (1,)))
-    echo = SimpleNamespace(transcribe_each=lambda clips: [Transcript(repr(clip), ()) for clip in clips])
+    echo = SimpleNamespace(
+        transcribe_each=lambda clips, language: [Transcript(repr(clip), ()) for clip in clips]
+    )
     assert evaluation.evaluate(echo, [row], str).hypotheses == [repr(Clip(row.audio, 1.0, 1.5, (1,)))]

@@ -9,9 +9,11 @@ import soundfile
 
 from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
 from jaxspeech.io.names import DEFAULT_MODEL, hub_id
+from jaxspeech.models.whisper.config import SearchConfig
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
+from tests.models.whisper.small import random_bundle
 
 _RECORDINGS = ["a.wav", "b.wav", "talk.wav", "talk.mp4", "lecture.mp4", "chapter.mp3", "interviews/1.wav"]
 _MANIFESTS = ["train.jsonl", "test.jsonl", "calls.jsonl", "labelled.jsonl"]
@@ -60,6 +62,16 @@ def write_stand_ins(folder):
     soundfile.write(folder / "call.wav", np.stack([samples, samples], axis=1), SAMPLE_RATE)
     _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
     _write_model(folder / str(hub_id("parakeet")), "transducer", "lower")
+    write_whisper(folder)
+
+
+def write_whisper(folder):
+    example = FAMILIES["whisper"].examples[0]
+    config = replace(
+        example, frames=250, tokens=replace(example.tokens, positions=48), search=SearchConfig(False, (0,))
+    )
+    (folder / "openai").mkdir(exist_ok=True)
+    random_bundle(config).save(folder / str(hub_id("whisper-base")))
 
 
 def _record(folder, number):

@@ -9,8 +9,8 @@ from jaxspeech import Padded
 from jaxspeech.data.formants import DIGITS, Voice, speak
 from jaxspeech.models.zoo import Bundle
 
-# The examples with a joint network, which only transformers takes.
-TRANSDUCERS = ("transducer0", "transducer1")
+# The examples whose scores depend on their search, which only transformers takes.
+SEARCHED = ("transducer0", "transducer1", "whisper0")
 # Longer than the clip with which an export checks itself.
 CLIP = speak(DIGITS[3:8], Voice(180, 1, 1), np.random.default_rng(1))
 

@@ -10,7 +10,7 @@ import pytest
 from jaxspeech.data.formants import DIGITS
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
-from tests.export.sources import CLIP, TRANSDUCERS, outputs, random_bundle
+from tests.export.sources import CLIP, SEARCHED, outputs, random_bundle
 from tests.models.examples import EXAMPLES
 from tests.training.runs import run
 
@@ -55,8 +55,8 @@ def test_it_runs_without_jaxspeech_at_another_length(name, tmp_path):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_example_passes_its_own_check(name, tmp_path):
     result = export(name, tmp_path)[1]
-    if name in TRANSDUCERS:
-        assert result.status == 1 and "is a transducer" in result.err
+    if name in SEARCHED:
+        assert result.status == 1 and "depend on its search" in result.err
         return
     assert result.status == 0, result.err
 

@@ -16,7 +16,7 @@ from jaxspeech.ops.low_frame_rate import LowFrameRate
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
-from tests.export.sources import CLIP, TRANSDUCERS, outputs, random_bundle
+from tests.export.sources import CLIP, SEARCHED, outputs, random_bundle
 from tests.models.examples import EXAMPLES, VARIANTS, WITH_MMI, small_variant
 from tests.training.runs import TOY, ToyConfig, run
 
@@ -103,7 +103,7 @@ def test_both_runtimes_give_our_text_alone_and_in_a_batch(family, config, tokeni
     [
         pytest.param(name, marks=pytest.mark.slow if name in ("tdnn_lstm1", "hybrid0") else pytest.mark.long)
         for name in (*EXAMPLES, *WITH_MMI, *VARIANTS)
-        if name not in TRANSDUCERS
+        if name not in SEARCHED
     ],
 )
 def test_every_example_and_variant_passes_its_own_check(name, tmp_path):
@@ -158,7 +158,7 @@ def test_what_onnxruntime_fails_on_is_one_line(rule, tmp_path, monkeypatch, capf
 
 
 def test_a_transducer_is_refused_in_one_line(tmp_path):
-    result = export(random_bundle(*EXAMPLES[TRANSDUCERS[1]], LETTERS), tmp_path)
+    result = export(random_bundle(*EXAMPLES[SEARCHED[1]], LETTERS), tmp_path)
     assert result.status == 1 and result.err.count("\n") == 1 and "--format transformers" in result.err
 
 

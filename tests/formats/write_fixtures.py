@@ -31,6 +31,7 @@ from jaxspeech.training.custom import store
 from jaxspeech.training.monitor import notes
 from jaxspeech.training.speech import inventory
 from tests.formats.own_model import EXAMPLES, Sums
+from tests.models.whisper.small import TOKENIZER as BYTE_PAIRS
 from tests.text.subword_models import nemo_model
 
 HERE = Path(__file__).resolve().parent
@@ -68,7 +69,7 @@ def own_runs():
 
 def models():
     kinds = [kind.build(["ab c", "我用"], Normalizer()) for kind in (CharacterTokenizer, PieceTokenizer)]
-    for family in zoo.FAMILIES.keys() - {"transducer"}:
+    for family in zoo.FAMILIES.keys() - {"transducer", "whisper"}:
         _examples(zoo.FAMILIES[family], kinds, "ab c")
 
 
@@ -79,6 +80,10 @@ def transducers():
     _examples(
         zoo.FAMILIES["transducer"], [*map(from_nemo, map(nemo_model, ("bpe", "unigram"))), phones], text
     )
+
+
+def whisper():
+    _examples(zoo.FAMILIES["whisper"], [BYTE_PAIRS], "The thé, 中?")
 
 
 def _examples(family, tokenizers, text):
@@ -122,6 +127,7 @@ def write_missing():
         f"own-version-{_versions(store, adapter, folder)}": own_runs,
         f"models-version-{_versions(zoo, vocabulary)}": models,
         f"transducers-version-{_versions(zoo, vocabulary)}": transducers,
+        f"whisper-version-{_versions(zoo, vocabulary)}": whisper,
     }
     for name, write in writers.items():
         if (target := HERE / f"{name}.tar.xz").exists():

@@ -196,11 +196,11 @@ def test_a_cut_with_a_word_that_was_not_heard_is_doubtful():
 @pytest.mark.parametrize(
     "case",
     with_variants(
-        slow=["conformer0", "wav2vec20", "hybrid0", "paraformer0", "tdnn_lstm0", "transducer0"],
+        slow=["conformer0", "wav2vec20", "hybrid0", "paraformer0", "tdnn_lstm0", "transducer0", "whisper0"],
         long=["wav2vec21", "hybrid1", "paraformer1", "tdnn_lstm1", "transducer1", "transducer2"],
     ),
 )
-def test_every_family_gives_ordered_times_that_ignore_padding(case):
+def test_every_family_gives_ordered_times_that_ignore_padding(case, monkeypatch):
     family, config = case
     bundle = Bundle(family, config, TOKENIZER, {})
     structure = bundle.structure()
@@ -209,7 +209,7 @@ def test_every_family_gives_ordered_times_that_ignore_padding(case):
     samples = 0.1 * generator.standard_normal(int(1.5 * rate), np.float32)
     recognizer = Recognizer(replace(bundle, parameters=parameters), Precision.parse("f32"))
     # What random weights recognise would count as omitted speech, and be aligned too.
-    recognizer.transcribe = lambda *arguments: [Transcript("", ())]
+    monkeypatch.setattr(Recognizer, "transcribe", lambda *arguments, **options: [Transcript("", ())])
     words = recognizer.align(samples, "ab cd ee", rate).words
     edges = list(itertools.chain(*times_of(words)))
     assert edges == sorted(edges) and edges[0] < edges[-1] <= 1.5

@@ -93,7 +93,7 @@ def skip_a_day(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "removed", "message"),
     [
-        ({"model_type": "whisper"}, None, "owner/model: holds a 'whisper' model"),
+        ({"model_type": "hubert"}, None, "owner/model: holds a 'hubert' model"),
         ({"add_adapter": True}, None, r"owner/model/config\.json: add_adapter = True is not supported"),
         ({"hidden_size": 960_000}, None, r"owner/model: the model is too large.*width=960000"),
         ({}, "vocab.json", r"owner/model: has a CTC head but no vocab\.json"),

@@ -10,7 +10,7 @@ from tests.models.examples import first_in_ci, with_variants
 @pytest.fixture(
     scope="module",
     params=with_variants(
-        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "transducer0"],
+        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "transducer0", "whisper0"],
         long=["hybrid1", "paraformer1", "tdnn_lstm1", "wav2vec21", "transducer1", "transducer2"],
     ),
 )
@@ -47,6 +47,7 @@ def test_each_family_offers_what_the_manual_says():
     assert found["hybrid"] == ctc | {"DecodesWithCache"}
     assert found["paraformer"] == ctc - {"ScoresFrames"} | {"Streams"}
     assert found["transducer"] == ctc - {"ScoresFrames"} | {"PacksFrames"}
+    assert found["whisper"] == ctc - {"ScoresFrames"}
 
 
 @pytest.mark.parametrize("example", first_in_ci())

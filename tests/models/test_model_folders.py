@@ -19,11 +19,17 @@ from tests.models.examples import EXAMPLES
 TOKENIZER = CharacterTokenizer.build(["abcdefghijk"], Normalizer(case="lower", punctuation="remove"))
 
 
+def rate_of(family):
+    """This is not the default rate, except for Whisper, which has no other."""
+    return 16000 if family.name == "whisper" else 8000
+
+
 @pytest.fixture(scope="module", params=EXAMPLES.values(), ids=EXAMPLES)
 def bundle(request):
     family, config = request.param
-    narrow = {"fbank": replace(config.fbank, sample_rate=8000)} if hasattr(config, "fbank") else {}
-    empty = Bundle(family, replace(config, **narrow or {"sample_rate": 8000}), TOKENIZER, {})
+    rate = {"sample_rate": rate_of(family)}
+    changed = {"fbank": replace(config.fbank, **rate)} if hasattr(config, "fbank") else rate
+    empty = Bundle(family, replace(config, **changed), TOKENIZER, {})
     generator, shapes = np.random.default_rng(0), empty.structure().shapes
     return replace(empty, parameters={name: generator.random(shapes[name], np.float32) for name in shapes})
 
@@ -32,7 +38,10 @@ def test_a_moved_folder_keeps_its_vocabulary_text_rules_features_and_rate(bundle
     bundle.save(tmp_path / "here")
     moved = open_unmerged(str((tmp_path / "here").rename(tmp_path / "别处 & [there]")))
     assert (moved.tokenizer, moved.config) == (TOKENIZER, bundle.config)
-    assert (moved.tokenizer.normalizer("Bad!"), moved.structure().model.sample_rate) == ("bad", 8000)
+    assert (moved.tokenizer.normalizer("Bad!"), moved.structure().model.sample_rate) == (
+        "bad",
+        rate_of(bundle.family),
+    )
 
 
 def test_a_missing_weight_or_a_token_beyond_the_output_layer_is_an_error(bundle, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import jaxspeech
 import jaxspeech.testing
 from jaxspeech.io.names import DEFAULT_MODEL
-from tests.docs.stand_ins import write_stand_ins
+from tests.docs.stand_ins import write_stand_ins, write_whisper
 
 nbformat = pytest.importorskip("nbformat")
 pytest.importorskip("nbclient")
@@ -21,6 +21,7 @@ _DEMO = f"demo {_FEW} model.width=16 model.hidden=16 model.layers=1 model.convol
 SMALL = {
     "model_zoo": {"DEMO": _DEMO, "FROM_SCRATCH": {}, "PRETRAINED": []},
     "fine_tuning": {"DEMO": _DEMO, "KEYS": _FEW},
+    "whisper": {"KEYS": f"{_FEW} train.log_every=1"},
     "precision": {"DEMO": _DEMO},
     "mean_of_means": {},
     "lf_mmi": {"KEYS": f"{_FEW} model.width=16 model.layers=1 data.speeds=1"},
@@ -30,6 +31,7 @@ SMALL = {
 CLAIMS = {
     "model_zoo": "assert list(transcripts) == names",
     "fine_tuning": "assert len(scores) == 3 and Path('runs/lora/model/adapter.safetensors').exists()",
+    "whisper": "assert len(scores) == 2 and Path('runs/whisper_export/model.safetensors').exists()",
     "precision": """
 assert np.isnan(plain[-1]) and 65_504 < wide[-1] < np.inf and np.isfinite(selected).all()
 assert set(products(jax.make_jaxpr(cured)(ones, ones).jaxpr)) == {"float16 x float16"}
@@ -80,6 +82,7 @@ def with_values(name, values):
 
 
 def run_cells(cells, folder):
+    write_whisper(folder)
     for number, cell in enumerate(cells):
         cell.id = str(number)
     return execute(nbformat.v4.new_notebook(cells=cells), folder).cells
@@ -140,6 +143,7 @@ def test_the_notebooks_take_a_users_own_files(tmp_path, kernel_environment):
     write_stand_ins(tmp_path)
     own = {
         "fine_tuning": {"DATA": "data/train"},
+        "whisper": {"DATA": "data/train"},
         "precision": {"MODEL": DEFAULT_MODEL, "AUDIO": "call.wav"},
         "lf_mmi": {"DATA": "data.train=train.jsonl data.lexicon=lexicon.txt"},
         "own_model": {"MANIFEST": "train.jsonl"},

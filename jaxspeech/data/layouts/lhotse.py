@@ -10,7 +10,15 @@ from jaxspeech.data.columns import ColumnNames, named
 from jaxspeech.data.layouts.audio_paths import locate_from_recipe
 from jaxspeech.data.layouts.jsonl import Record, records
 from jaxspeech.data.layouts.listing import Listing
-from jaxspeech.data.rows import channel_numbers, check_unicode, label, seconds, span_seconds, string
+from jaxspeech.data.rows import (
+    channel_numbers,
+    check_unicode,
+    label,
+    language_name,
+    seconds,
+    span_seconds,
+    string,
+)
 from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
 from jaxspeech.io.files import exists
 from jaxspeech.io.text_files import read_lines
@@ -130,6 +138,7 @@ def _add(
     speaker = label(segment.get("speaker"), "speaker")
     name, length, part = _id(segment, "id"), span_seconds(start, end), part._replace(start=start, end=end)
     row = Utterance(name, source, text, length, speaker and sys.intern(speaker), path, line, part)
+    row = row._replace(language=language_name(segment.get("language")))
     check_unicode(row)
     if speed is None:
         listing.add(row)

@@ -11,17 +11,20 @@ from statistics import fmean
 import jax
 import numpy as np
 
+from jaxspeech.core.capabilities import offers
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Emissions, Model
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.data.pieces import Tape
+from jaxspeech.decode.whisper.networks import ReadsWindows
 from jaxspeech.inference.alignment.anchors import Boundary, boundaries
 from jaxspeech.inference.alignment.completion import completed
 from jaxspeech.inference.alignment.restyling import restyled
 from jaxspeech.inference.alignment.spelling import SpeltWord, spell
 from jaxspeech.inference.alignment.stand_ins import written_words
 from jaxspeech.inference.recordings.batches import padded_seconds
+from jaxspeech.inference.recordings.pauses import without_pauses
 from jaxspeech.inference.recordings.sources import Recording
 from jaxspeech.inference.transcript import Transcript, Word, consecutive_times, not_finite
 from jaxspeech.text.quoting import quote
@@ -42,7 +45,10 @@ class Aligner:
     """Aligns transcripts with recordings, cutting long ones into pieces of about `longest` seconds."""
 
     def __init__(self, structure: Structure[Model], tokenizer: Tokenizer, longest: float) -> None:
-        self._structure, self._tokenizer, self._longest = structure, tokenizer, longest
+        self._structure, self._tokenizer, model = structure, tokenizer, structure.model
+        self._window = model.window_samples if offers(model, ReadsWindows) else None
+        # A piece may last twice `longest`, and must still fit in the window.
+        self._longest = self._window / model.sample_rate / 2 if self._window else longest
         self._align = jax.jit(lambda parameters, audio, ids: structure.bind(parameters).align(audio, ids))
 
     def __call__(
@@ -61,7 +67,7 @@ class Aligner:
         spoken = [word for passage in passages for word in passage.aligned]
         spoken[-1] = replace(spoken[-1], gap=())
         edges = [Boundary(0.0, 0), Boundary(seconds, len(spoken))]
-        if seconds > _SHORT_SECONDS:
+        if seconds > min(_SHORT_SECONDS, 2 * self._longest):
             edges = boundaries([word.spoken for word in spoken], heard, seconds, self._longest)
         words, omitted = written_words(passages, self._timed(parameters, recording, spoken, edges))
         _warn_of_doubts(words, recording.name)
@@ -88,7 +94,8 @@ class Aligner:
             samples = tape.read(start, round(last.seconds * rate))[: int(2 * self._longest * rate)]
             part = said[first.words : last.words]
             times = self._times(parameters, samples, part, recording.name)
-            words += _placed(part, times, start / rate, (start + len(samples)) / rate)
+            placed = _placed(part, times, start / rate, (start + len(samples)) / rate)
+            words += without_pauses(placed, samples, start / rate) if self._window else placed
         return words
 
     def _times(
@@ -104,10 +111,10 @@ class Aligner:
         ids, firsts = list(itertools.chain(*by_word)), itertools.accumulate(map(len, by_word), initial=0)
         if not 0 < len(ids) <= _MOST_TOKENS_A_SECOND * len(samples) / model.sample_rate:
             return {}
-        seconds = padded_seconds(len(samples), model.sample_rate)
-        usual = seconds * self._usual_tokens_a_second
+        size = self._window or padded_seconds(len(samples), model.sample_rate) * model.sample_rate
+        usual = math.ceil(size / model.sample_rate) * self._usual_tokens_a_second
         tokens = Padded.from_rows([np.array(ids, np.int32)], -(-len(ids) // usual) * usual)
-        batch = self._align(parameters, Padded.from_rows([samples], seconds * model.sample_rate), tokens)
+        batch = self._align(parameters, Padded.from_rows([samples], size), tokens)
         row: Emissions = jax.tree.map(lambda leaf: leaf[0], jax.device_get(batch))
         if not row.finite:
             raise InputError(f"{name}: {not_finite(self._structure.precision)}")

@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from rapidfuzz.distance import Levenshtein
 
-from jaxspeech.inference.transcript import Alternative, Transcript, Word, transcript_of
+from jaxspeech.core.errors import InputError
+from jaxspeech.inference.transcript import Alternative, Notice, Transcript, Word, transcript_of
 from jaxspeech.text.tokenizer import Tokenizer
 
 # Two pieces' times for one spoken word differ by less than this.
@@ -29,10 +31,21 @@ class Heard:
     words: Sequence[Word]
     texts: Sequence[tuple[float, list[str]]] = ()
     tokens: Callable[[], Sequence[Sequence[Word]]] | None = None
+    language: str | None = None
+    segments: Sequence[Word] = ()
+    notices: Sequence[Notice] = ()
 
 
-def joined(pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None) -> Transcript:
-    pieces = list(pieces)
+# A recording is decoded into what was heard in each piece, or None if the model's output was not finite, and
+# any notices. Then comes its name if it was read to the end, or else its error.
+Decoded: TypeAlias = Heard | Notice | str | InputError | None
+
+
+def joined(
+    pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None, notices: Sequence[Notice] = ()
+) -> Transcript:
+    if not (pieces := list(pieces)):
+        return Transcript("", (), notices=tuple(notices))
     for index in range(1, len(pieces)):
         pieces[index - 1], pieces[index] = _parted_in_phrases(pieces[index - 1], pieces[index])
     seams = itertools.starmap(_seam, itertools.pairwise(pieces))
@@ -43,8 +56,14 @@ def joined(pieces: Sequence[Heard], tokenizer: Tokenizer, n_best: int | None) ->
         for word in piece.words[part]:
             latest = words[-1].end if words else 0.0
             words.append(replace(word, start=max(word.start, latest), end=max(word.end, latest)))
-    alternatives = _best_texts(pieces, kept, tokenizer, n_best) if n_best else ()
-    return replace(transcript_of(words, tokenizer), alternatives=alternatives)
+    notices = [*notices, *(notice for piece in pieces for notice in piece.notices)]
+    return replace(
+        transcript_of(words, tokenizer),
+        alternatives=_best_texts(pieces, kept, tokenizer, n_best) if n_best else (),
+        notices=tuple(sorted(notices, key=lambda notice: notice.start)),
+        language=next((piece.language for piece in pieces if piece.language), None),
+        segments=tuple(segment for piece in pieces for segment in piece.segments),
+    )
 
 
 def _parted_in_phrases(left: Heard, right: Heard) -> tuple[Heard, Heard]:

@@ -14,8 +14,10 @@ from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.decode.transducer.scorer import TakesScorers
+from jaxspeech.decode.whisper.networks import ReadsWindows
 from jaxspeech.inference.search.scorers import scored_search
 from jaxspeech.inference.search.words import WordOptions, lexicon_search
+from jaxspeech.inference.windows.options import WindowOptions, WindowSearch, window_search
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
@@ -32,8 +34,11 @@ def choose_search(
     beam: int | None = None,
     hotwords: Iterable[str] | None = None,
     words: WordOptions | None = None,
-) -> Search | LexiconSearch:
-    model, words = bundle.structure().model, words or WordOptions()
+    windows: WindowOptions | None = None,
+) -> Search | LexiconSearch | WindowSearch:
+    model, words, windows = bundle.structure().model, words or WordOptions(), windows or WindowOptions()
+    if not offers(model, ReadsWindows):
+        windows.refuse(bundle.family.name)
     methods = model.search_methods
     if offers(model, ScoresFrames):
         methods = (*methods, _LEXICON)
@@ -52,6 +57,8 @@ def choose_search(
         cause = f"search {method!r}" if _LEXICON in methods else f"a {bundle.family.name} model"
         also = "" if given == "lexicon" else " and for transducers"
         raise InputError(f"{given} is for the lexicon search of CTC and LF-MMI models{also}, not for {cause}")
+    if offers(model, ReadsWindows):
+        return window_search(bundle, method, beam, wanted, windows)
     if method == _LEXICON or (method is None and (given or bundle.lm or bundle.tokenizer.choices)):
         return lexicon_search(bundle, words, beam, wanted)
     if wanted and not model.takes_hotwords:
@@ -61,8 +68,8 @@ def choose_search(
                 "or --lexicon, or use a transducer such as --model parakeet"
             )
         raise InputError(
-            "this model takes no hotwords; they need a transducer, the lexicon search of a CTC model, "
-            "or a Paraformer trained with model.hotwords.enabled"
+            "this model takes no hotwords; they need Whisper, a transducer, the lexicon search of a CTC "
+            "model, or a Paraformer trained with model.hotwords.enabled"
         )
     return Search(method, beam, _encode(wanted, bundle.tokenizer))
 

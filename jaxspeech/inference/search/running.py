@@ -1,6 +1,6 @@
-"""Runs a search on a batch, or on a recording window by window, and brings the results to the host."""
+"""Runs a search on a batch, and brings the results to the host."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,8 @@ import numpy as np
 from jaxspeech.core.model import Emissions, Model, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
-from jaxspeech.data.pieces import Piece, Tape
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.lexicon_search import Found, LexiconSearch
-from jaxspeech.decode.streaming import first_row
 from jaxspeech.inference.recordings.batches import ClipBatch
 from jaxspeech.inference.transcript import DecodedRow
 from jaxspeech.ops import LOG_ZERO
@@ -75,27 +73,3 @@ def _bound(structure: Structure[Any], parameters: Parameters, batch: ClipBatch) 
 def _rows(batch: Any) -> list[Any]:
     leaves, tree = jax.tree.flatten(jax.device_get(batch))
     return [jax.tree.unflatten(tree, row) for row in zip(*leaves, strict=True)]
-
-
-class WindowReader:
-    """Decodes a long recording one window at a time, for a model that chooses where each window starts."""
-
-    def __init__(self, structure: Structure[Any], search: Search) -> None:
-        self._size = structure.model.window_samples
-        self._read = jax.jit(lambda parameters, audio: structure.bind(parameters).read_window(audio, search))
-
-    def __call__(
-        self, parameters: Parameters, blocks: Iterable[np.ndarray]
-    ) -> Iterator[tuple[Piece, Emissions]]:
-        """Decodes a recording, given as consecutive `blocks` of samples, one window at a time.
-
-        For each window it yields the audio up to the next window's start, and the tokens decoded from that
-        audio.
-        """
-        tape, start = Tape(blocks), 0
-        while len(samples := tape.read(start, start + self._size)):
-            emissions, advance = self._read(parameters, Padded.from_rows([samples], self._size))
-            # A model whose output is not finite may ask for no advance, which would never end.
-            settled = samples[: int(advance[0])] if advance[0] > 0 else samples
-            yield Piece(start, settled), first_row(emissions)
-            start += len(settled)

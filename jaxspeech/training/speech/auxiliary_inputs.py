@@ -5,25 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from jaxspeech.core.model import Batch, Needs
+from jaxspeech.core.model import Batch, Model
 from jaxspeech.data.examples import Examples
 from jaxspeech.io.loading import Position
+from jaxspeech.models.whisper.model import Whisper
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.training.speech.teacher import Teacher
+from jaxspeech.training.speech.windows import WindowFiller
 
 
 class AuxiliaryInputs:
     """Adds to a batch the optional inputs that a model trains on: hotword distractors and BERT embeddings.
 
-    The distractors are labels of other utterances, and the embeddings are of the row's own transcript. What a
-    row gets does not depend on which other rows are in its batch.
+    The distractors are labels of other utterances, and the embeddings are of the row's own transcript. For
+    Whisper, each row is made into a window. What a row gets does not depend on the others in its batch.
     """
 
-    def __init__(self, needs: Needs, examples: Examples, tokenizer: Tokenizer, seed: int) -> None:
+    def __init__(self, model: Model, examples: Examples, tokenizer: Tokenizer, seed: int) -> None:
+        needs = model.needs
+        self._windows = WindowFiller(model, examples, seed) if isinstance(model, Whisper) else None
         self._needs, self._examples, self._tokenizer, self._seed = needs, examples, tokenizer, seed
         self._teacher = Teacher(needs.teacher, needs.teacher_width) if needs.teacher else None
 
     def __call__(self, batch: Batch, position: Position) -> Batch:
+        if self._windows:
+            batch = self._windows(batch, position)
         if self._needs.other_labels:
             numbers = batch.utterances.tolist()
             others: Any = np.stack([self._other_labels(number, position) for number in numbers])

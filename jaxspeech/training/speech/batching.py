@@ -14,11 +14,13 @@ from jaxspeech.data.plan import ROUNDING_SAMPLES, BatchPlan, BatchSize, Bucket, 
 from jaxspeech.data.utterance import DURATION_SLACK_SECONDS
 from jaxspeech.io.loading import LoadedBatch, Position
 from jaxspeech.models.ctc import CtcModel
+from jaxspeech.models.whisper.model import Whisper
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.training.mesh import Placement
 from jaxspeech.training.speech.auxiliary_inputs import AuxiliaryInputs
 from jaxspeech.training.speech.config import Config, DataConfig
 from jaxspeech.training.speech.unusable_rows import too_short
+from jaxspeech.training.speech.windows import window_labels
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ def never_fitting(data: DataConfig, examples: Examples, model: Model) -> list[in
 
     Each is judged at the slowest speed perturbation in `data.speeds`, which gives it the most frames.
     """
+    if isinstance(model, Whisper):  # Its number of frames is fixed, and rows that do not fit are refused.
+        return []
     slowed = _most_samples(data, examples, model.sample_rate) / min(data.speeds)
     return too_short(model, examples, np.ceil(slowed).astype(np.int32) + ROUNDING_SAMPLES)
 
@@ -42,18 +46,22 @@ def never_fitting(data: DataConfig, examples: Examples, model: Model) -> list[in
 def make_plan(
     config: Config,
     examples: Examples,
-    rate: int,
+    model: Model,
     unfit: list[int],
     sizes: Sequence[int] = (),
     charges_unfit: bool = False,
 ) -> BatchPlan:
-    """Plans length-bucketed batches of `examples`, whose audio is loaded at the sample rate `rate`.
+    """Plans length-bucketed batches of `examples`, for `model`.
 
     `sizes` gives the number of examples from each data set, so that the sets can be mixed by `data.weights`.
     `unfit` indexes the examples whose labels are too long for their audio. Those labels are ignored in
     choosing a bucket's padded label length, and count towards `data.batch_tokens` only if `charges_unfit`.
     """
-    data, samples, labels = config.data, _most_samples(config.data, examples, rate), examples.label_counts()
+    data, rate = config.data, model.sample_rate
+    samples, labels = _most_samples(data, examples, rate), examples.label_counts()
+    if isinstance(model, Whisper):  # Every row becomes a whole window, even at the slowest speed.
+        samples[:] = (model.window_samples - 2 * ROUNDING_SAMPLES) * min(data.speeds)
+        labels[:], data = window_labels(model, examples), replace(data, buckets=1)
     charged = labels.copy() if charges_unfit else None
     labels[unfit] = 0
     budget = None if data.batch_seconds is None else round(data.batch_seconds * rate)
@@ -82,8 +90,8 @@ def evaluation_batches(
     Each example comes once, without speed perturbation, and the batches have at most two shapes.
     """
     data, rate = replace(config.data, speeds=(1.0,), buckets=2, durations="manifest"), model.sample_rate
-    plan = make_plan(replace(config, data=data), examples, rate, never_fitting(data, examples, model))
-    auxiliary = AuxiliaryInputs(model.needs, examples, tokenizer, config.seed)
+    plan = make_plan(replace(config, data=data), examples, model, never_fitting(data, examples, model))
+    auxiliary = AuxiliaryInputs(model, examples, tokenizer, config.seed)
 
     def batches(parts: int) -> Iterator[LoadedBatch]:
         loader = Loader(examples, rate, lambda bucket: placement.local_rows(bucket.rows, parts), auxiliary)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.corpus import describe_unknown, fingerprint
 from jaxspeech.data.decoders.libsndfile import guessed_seconds
-from jaxspeech.data.examples import Examples, encode_examples, overlong
+from jaxspeech.data.examples import Examples, Objection, encode_examples, overlong
 from jaxspeech.data.layouts.listing import ReadOptions
 from jaxspeech.data.layouts.splits import Use
 from jaxspeech.data.manifest import Durations, Manifest, check_columns_exist, read_manifest
@@ -40,9 +40,9 @@ class TrainingSet:
     bad_rows: BadRows
     durations: Durations
 
-    def encode(self, tokenizer: Tokenizer, max_seconds: float) -> Examples:
+    def encode(self, tokenizer: Tokenizer, max_seconds: float, objection: Objection | None) -> Examples:
         train = self.split.train
-        examples, problems = encode_examples(train, tokenizer, max_seconds)
+        examples, problems = encode_examples(train, tokenizer, max_seconds, objection)
         with_unknown_text = (row.where for row in train if tokenizer.unknown(row.text))
         if not self.bad_rows.tolerates(problems) and not self.bad_rows.tolerates(with_unknown_text):
             raise InputError(f"{describe_unknown(train, tokenizer)}; {_unknown_advice(train, tokenizer)}")
@@ -94,9 +94,11 @@ class Dataset:
         for each in self.sets:
             each.bad_rows.add(overlong(each.split.train, max_seconds))
 
-    def encode(self, tokenizer: Tokenizer, max_seconds: float) -> tuple[Examples, list[int]]:
+    def encode(
+        self, tokenizer: Tokenizer, max_seconds: float, objection: Objection | None = None
+    ) -> tuple[Examples, list[int]]:
         """Tokenises the training sets, and returns all their examples, set after set, and each set's size."""
-        parts = [each.encode(tokenizer, max_seconds) for each in self.sets]
+        parts = [each.encode(tokenizer, max_seconds, objection) for each in self.sets]
         utterances = [utterance for part in parts for utterance in part.utterances]
         packed = [labels for part in parts for labels in part.packed]
         return Examples(utterances, packed, parts[0].dtype), list(map(len, parts))

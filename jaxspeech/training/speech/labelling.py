@@ -16,6 +16,7 @@ from jaxspeech.training.speech.config import Config
 from jaxspeech.training.speech.dataset import Dataset, TrainingSet
 from jaxspeech.training.speech.start import Start, check_fits
 from jaxspeech.training.speech.vocabulary import choose_tokenizer, without_shouting
+from jaxspeech.training.speech.windows import window_objection
 
 _log = logging.getLogger(__name__)
 
@@ -87,8 +88,10 @@ def label(
         dataset = _narrowed(dataset, lambda rows: [row for row in rows if row not in removed])
     check_fits(start.family, start.model_config, len(tokenizer), config)
     bundle = Bundle(start.family, start.model_config, tokenizer, {})
-    examples, set_sizes = dataset.encode(tokenizer, config.data.max_seconds)
-    unfit = never_fitting(config.data, examples, bundle.structure().model)
+    model = bundle.structure().model
+    objection = window_objection(model, config.data.speeds)
+    examples, set_sizes = dataset.encode(tokenizer, config.data.max_seconds, objection)
+    unfit = never_fitting(config.data, examples, model)
     return Labelling(bundle, dataset, examples, set_sizes, unfit, unspelt)
 
 

@@ -86,10 +86,8 @@ class SpeechSetup(RunSetup[SpeechRun]):
         self._short_rows = ShortRows(examples, self._wordy_rows + len(labelling.unspelt))
         self._short_rows.find(model, sample_counts(examples, model.sample_rate))
         self._bundle = replace(bundle, lm=self._lm(bundle, model), longest_seconds=longest)
-        self._auxiliary_inputs = AuxiliaryInputs(model.needs, examples, bundle.tokenizer, config.seed)
-        self._plan = make_plan(
-            config, examples, model.sample_rate, labelling.unfit, self._set_sizes, keeps_unfit
-        )
+        self._auxiliary_inputs = AuxiliaryInputs(model, examples, bundle.tokenizer, config.seed)
+        self._plan = make_plan(config, examples, model, labelling.unfit, self._set_sizes, keeps_unfit)
         same_on_all_hosts: dict[str, object] = {
             "the training utterances that they can read": data,
             "the validation utterances that they can read": dataset.fingerprints["valid"],

@@ -14,6 +14,7 @@ from jaxspeech.training.mesh import Placement
 from jaxspeech.training.speech.batching import evaluation_batches
 from jaxspeech.training.speech.dataset import read_as_configured
 from jaxspeech.training.speech.folder import SpeechFolder
+from jaxspeech.training.speech.windows import window_objection
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ def load_saved_model(
     chosen = [utterances[number] for number in spaced(len(utterances), samples)]
     bundle = folder.saved_bundle(step, base)
     structure = bundle.structure(Precision.parse(config.precision))
-    examples, problems = encode_examples(chosen, bundle.tokenizer, config.data.max_seconds)
+    objection = window_objection(structure.model, speeds=(1.0,))
+    examples, problems = encode_examples(chosen, bundle.tokenizer, config.data.max_seconds, objection)
     _warn_left_out(problems)
     if not examples:
         raise InputError(f"{data or config.data.names}: none of the sampled rows can be used")

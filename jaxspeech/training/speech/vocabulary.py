@@ -11,6 +11,7 @@ from jaxspeech.data.utterance import Utterance
 from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS, folded
 from jaxspeech.io.files import user_path
 from jaxspeech.text.arpa import format_arpa
+from jaxspeech.text.byte_pairs import BytePairTokenizer
 from jaxspeech.text.casing import DOTLESS_I, DOTTED_I, is_turkic, only_case
 from jaxspeech.text.extension import extended
 from jaxspeech.text.kneser_ney import estimate, sentence_words
@@ -70,7 +71,7 @@ def without_shouting(config: TokenizerConfig, start: Start, texts: Sequence[str]
     Such a vocabulary has few pieces in capitals, so the model would have to learn its spelling anew.
     """
     inherited = start.pretrained.tokenizer if start.pretrained else None
-    cased = isinstance(inherited, JsonTokenizer) and inherited.normalizer.case == "keep"
+    cased = isinstance(inherited, JsonTokenizer | BytePairTokenizer) and inherited.normalizer.case == "keep"
     if not cased or (config.kind, config.case) != ("auto", "auto"):
         return config
     # Counting allows for a few tags in small letters, and for acronyms in a script that has no case.

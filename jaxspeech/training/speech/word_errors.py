@@ -12,6 +12,7 @@ from jaxspeech.inference.evaluation import Evaluation, describe_score, evaluate
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.transcript import NOT_FINITE
+from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.reference_style import count_digit_mismatches, fit_to_references
 from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
@@ -43,6 +44,9 @@ class WordErrorValidator:
         self._tokenizer, self._ignored = fit_to_references(bundle.tokenizer, references)
         self._recognizer = Recognizer(
             bundle, trainer.structure.precision, trainer.placement.by_local_row, choose_search(bundle)
+        )
+        self._language_of = (
+            bundle.config.language_of_row if isinstance(bundle.config, WhisperConfig) else None
         )
         self.fingerprint = dataset.fingerprints["valid"]
 
@@ -101,7 +105,12 @@ class WordErrorValidator:
             for first in range(0, len(own), _AT_ONCE):
                 if should_stop():
                     break
-                part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._tokenizer.scored_form)
+                part = evaluate(
+                    self._recognizer,
+                    own[first : first + _AT_ONCE],
+                    self._tokenizer.scored_form,
+                    self._language_of,
+                )
                 sounds = [_sound(utterance.clip) for utterance in part.utterances]
                 found: tuple[list[Any], ...] = (part.references, part.hypotheses, part.problems, sounds)
                 share = [[*before, *more] for before, more in zip(share, found, strict=True)]

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 
 def test_other_labels_follow_the_utterance_and_are_never_its_own():
     examples = Examples([None] * 9, [bytes([number] * 2) for number in range(9)], np.dtype(np.uint8))
-    extras = AuxiliaryInputs(Needs(other_labels=6), examples, None, 0)
+    extras = AuxiliaryInputs(Mock(needs=Needs(other_labels=6)), examples, None, 0)
 
     def others(numbers, epoch=0):
         empty = Padded.from_rows([np.zeros(0, np.int32)] * len(numbers), 1)

@@ -1,0 +1,1 @@
+"""Whisper's control tokens, and its search."""

@@ -1,0 +1,93 @@
+"""Whisper's decoder, rearranged to take one token at a time.
+
+A step is bound by memory, as it reads every weight for a few rows. So the layers are taken out of their
+stack, because a scan would copy each before using it, and the matrices are transposed, which halves the time
+of their products on a CPU.
+"""
+
+import jax
+import jax.numpy as jnp
+import jmp
+from flax import nnx
+from jaxtyping import Array, Bool, Float32, Int32
+
+from jaxspeech.core.parameters import modules_of
+from jaxspeech.core.policy import FLOAT32
+from jaxspeech.decode.whisper.networks import Memory
+from jaxspeech.models.whisper.network import Attention, Decoder, DecoderBlock
+from jaxspeech.nn.layers import Linear
+from jaxspeech.ops.forms import tuned_for_cpu
+from jaxspeech.ops.product import product
+
+
+def _step_policy(policy: jmp.Policy) -> jmp.Policy:
+    """On a CPU, XLA multiplies one row ten times as slowly in half precision, so steps stay in float32."""
+    return FLOAT32 if tuned_for_cpu() else policy
+
+
+class _FewRowLinear(nnx.Module):
+    def __init__(
+        self, kernel: Float32[Array, "input output"], bias: Array | None, policy: jmp.Policy
+    ) -> None:
+        self.policy = _step_policy(policy)
+        self.rows = nnx.data(self.policy.cast_to_compute(kernel.T))
+        self.bias = nnx.data(bias)
+
+    def __call__(self, inputs: Float32[Array, "slot beam input"]) -> Float32[Array, "slot beam output"]:
+        columns = product("oi,ni->on", self.rows, inputs.reshape(-1, inputs.shape[-1]), self.policy)
+        outputs = columns.T.reshape(*inputs.shape[:-1], -1)
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class StepDecoder(nnx.Module):
+    """A `Stepper` made from a `Decoder`, with any LoRA adapter merged in."""
+
+    def __init__(self, decoder: Decoder, layers: int) -> None:
+        embedding = decoder.embedding
+        table = jnp.concatenate([embedding.texts[...], embedding.controls[...]], axis=1)
+        self.embedding = _FewRowLinear(table, None, embedding.policy)
+        self.positions = nnx.data(decoder.positions[...])
+        self.blocks = nnx.List(_unstacked(decoder, layer) for layer in range(layers))
+        self.norm = decoder.norm
+
+    def __call__(
+        self,
+        tokens: Int32[Array, "slot beam"],
+        positions: Int32[Array, " slot"],
+        seen: Bool[Array, "slot beam entry"],
+        cache: list[Memory],
+        audio: list[Memory],
+    ) -> tuple[Float32[Array, "slot beam vocabulary"], list[Memory]]:
+        stream = self.embedding.rows[tokens].astype(jnp.float32) + self.positions[positions, None]
+        written = []
+        for block, own, heard in zip(self.blocks, cache, audio, strict=True):
+            normed = block.attention_norm(stream)
+            written.append(jax.vmap(_written)(own, block.attention.memory(normed), positions))
+            stream += _attended(block.attention, normed, written[-1], seen[:, None])
+            stream += _attended(block.cross_attention, block.cross_attention_norm(stream), heard, None)
+            stream = block.fed(stream, None)
+        return self.embedding(self.norm(stream)), written
+
+
+def _unstacked(decoder: Decoder, layer: int) -> DecoderBlock:
+    block: DecoderBlock = jax.tree.map(lambda stack: stack[layer], decoder.blocks)
+    del block.cross_attention.key, block.cross_attention.value  # The audio's memory is already made.
+    for path, each in modules_of(block, Linear).items():
+        owner, name = path.split(".")
+        bias = None if each.bias is None else each.bias[...]
+        setattr(getattr(block, owner), name, _FewRowLinear(each.matrix(), bias, each.policy))
+    return block
+
+
+def _written(cache: Memory, new: Memory, position: Array) -> Memory:
+    entry, update = position * new.key.shape[-1], jax.lax.dynamic_update_slice_in_dim
+    return Memory(update(cache.key, new.key, entry, 2), update(cache.value, new.value, entry, 1))
+
+
+def _attended(attention: Attention, inputs: Array, memory: Memory, seen: Array | None) -> Array:
+    """Attends without `ops.attention`, which would copy the memory to clear its padding."""
+    policy = _step_policy(attention.policy)
+    scores = product("bhqd,bhdt->bhqt", attention.queries(inputs), memory.key, policy)
+    return attention.merged(
+        product("bhqt,bhtd->bhqd", jax.nn.softmax(scores, where=seen), memory.value, policy)
+    )
