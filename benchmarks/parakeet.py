@@ -4,25 +4,17 @@ The clips are a data set's utterances joined end to end, and cut to lengths spre
 """
 
 import argparse
-import json
-import resource
-import statistics
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
-RATE = 16000
+from benchmarks.turns import RATE, read_rows, serve, take_turns
+
 SIDES = ("jaxspeech:f32", "jaxspeech:bf16", "transformers:f32", "transformers:bf16")
 
 
 def _clips(manifest, count):
-    """Reads the manifest without jaxspeech, whose imports would add to the peer's memory."""
-    paths = [manifest.parent / json.loads(line)["audio"] for line in manifest.read_text().splitlines()]
-    speech = np.concatenate([soundfile.read(path, dtype="float32")[0] for path in paths])
+    speech = np.concatenate(read_rows(manifest)[0])
     sizes = np.random.default_rng(0).permutation(RATE * (3 + 12 * (np.arange(count) + 0.5) / count))
     return np.split(speech, sizes.astype(int).cumsum())[:count]
 
@@ -59,17 +51,6 @@ def _transformers(options, precision):
     return transcribe
 
 
-def _serve(options):
-    """Transcribes the clips once for each line of standard input."""
-    toolkit, precision = options.serve.split(":")
-    transcribe = {"jaxspeech": _jaxspeech, "transformers": _transformers}[toolkit](options, precision)
-    clips = _clips(options.data, options.clips)
-    for _ in sys.stdin:
-        began, texts = time.perf_counter(), transcribe(clips)
-        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(json.dumps({"seconds": seconds, "gigabytes": peak * 1024 / 1e9, "texts": texts}), flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.parakeet", description=__doc__)
     parser.add_argument("data", type=Path, help="a JSONL manifest of 16 kHz audio")
@@ -80,24 +61,16 @@ def main():
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    clips = _clips(options.data, options.clips)
     if options.serve:
-        return _serve(options)
-    command, pipe = [sys.executable, "-m", "benchmarks.parakeet", *sys.argv[1:], "--serve"], subprocess.PIPE
-    workers, turns = {}, {side: [] for side in options.sides}
-    for side in options.sides * (1 + options.turns):
-        if side not in workers:
-            workers[side] = subprocess.Popen([*command, side], stdin=pipe, stdout=pipe, text=True)
-        print(file=workers[side].stdin, flush=True)
-        turns[side].append(json.loads(workers[side].stdout.readline()))
-    audio, expected = sum(map(len, _clips(options.data, options.clips))) / RATE, turns[options.sides[0]][0]
-    for side, (first, *timed) in turns.items():
-        workers[side].communicate()
-        seconds, last = statistics.median(turn["seconds"] for turn in timed), timed[-1]
-        same = sum(map(str.__eq__, last["texts"], expected["texts"]))
-        print(
-            f"{side}: {seconds:.2f} s, {seconds / audio:.3f} of real time, first {first['seconds']:.1f} s, "
-            f"{last['gigabytes']:.2f} GB, {same} of {options.clips} texts as the first side's"
-        )
+        toolkit, precision = options.serve.split(":")
+        transcribe = {"jaxspeech": _jaxspeech, "transformers": _transformers}[toolkit](options, precision)
+        return serve(transcribe, clips, clips)
+    results = list(
+        take_turns("benchmarks.parakeet", options.sides, options.turns, sum(map(len, clips)) / RATE)
+    )
+    for line, texts in results:
+        print(f"{line}, {sum(map(str.__eq__, texts, results[0][1]))} of {options.clips} texts as the first's")
 
 
 if __name__ == "__main__":

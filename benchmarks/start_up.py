@@ -31,6 +31,17 @@ with torch.inference_mode():
     logits = model(**processor(audio, sampling_rate=rate, return_tensors="pt").to(device)).logits
 print(processor.batch_decode(logits.argmax(-1))[0])
 """
+_WHISPER_PEER = """
+import sys, soundfile, torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+processor = WhisperProcessor.from_pretrained(sys.argv[2])
+model = WhisperForConditionalGeneration.from_pretrained(sys.argv[2]).to(device)
+audio, rate = soundfile.read(sys.argv[1], dtype="float32")
+features = processor(audio, sampling_rate=rate, return_tensors="pt").input_features.to(device)
+print(processor.batch_decode(model.generate(features, task="transcribe"), skip_special_tokens=True)[0])
+"""
 
 
 class _Process(NamedTuple):
@@ -39,7 +50,9 @@ class _Process(NamedTuple):
     output: str
 
 
-def measure(peer_python: str = sys.executable, turns: int = 5, clip: Path | None = None) -> dict[str, Any]:
+def measure(
+    peer_python: str = sys.executable, turns: int = 5, clip: Path | None = None, model: str = MODEL
+) -> dict[str, Any]:
     """For `ours`, `peer` and `help`, medians with warm caches; for `cold`, our one run that compiles.
 
     Each has `seconds` and `cpu_seconds`. The peer is spared the Hub, and ours asks it as a user's would.
@@ -48,9 +61,10 @@ def measure(peer_python: str = sys.executable, turns: int = 5, clip: Path | None
         if clip is None:
             noise = np.random.default_rng(0).uniform(-0.1, 0.1, _SECONDS * SAMPLE_RATE)
             soundfile.write(clip := Path(folder, "clip.wav"), noise, SAMPLE_RATE)
-        cache, peer = {"JAXSPEECH_CACHE": folder}, [peer_python, "-c", _PEER, str(clip), MODEL]
+        script = _WHISPER_PEER if "whisper" in model else _PEER
+        cache, peer = {"JAXSPEECH_CACHE": folder}, [peer_python, "-c", script, str(clip), model]
         commands = {
-            "ours": ([*_JAXSPEECH, "transcribe", str(clip), "--model", MODEL, "--precision", "f32"], cache),
+            "ours": ([*_JAXSPEECH, "transcribe", str(clip), "--model", model, "--precision", "f32"], cache),
             "peer": (peer, {"HF_HUB_OFFLINE": "1"}),
             "help": ([*_JAXSPEECH, "--help"], cache),
         }
@@ -99,8 +113,11 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has transformers")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--clip", type=Path, help="a 16 kHz mono recording, in place of noise")
+    parser.add_argument(
+        "--model", default=MODEL, help="a wav2vec2 Hub id, or Whisper's with a --clip of speech"
+    )
     options = parser.parse_args()
-    print(table(measure(options.peer_python, options.turns, options.clip)))
+    print(table(measure(options.peer_python, options.turns, options.clip, options.model)))
 
 
 if __name__ == "__main__":

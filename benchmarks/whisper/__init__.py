@@ -1,0 +1,1 @@
+"""Whisper's speed, agreement with transformers, and behaviour on silence and long recordings."""
