@@ -172,7 +172,8 @@ class Recognizer:
         for index, (source, options) in enumerate(inputs):
             if not self._windows:
                 options.refuse(self._family)
-            opened = partial(open_recording, source, f"audio[{index}]", sample_rate)
+            # Opening an array resamples it, so the detector shares the model's copy if their rates agree.
+            opened = cache(partial(open_recording, source, f"audio[{index}]", sample_rate))
             try:
                 recording = opened(self.sample_rate)
                 speech = find_speech(opened(SPEECH_RATE).blocks()) if self._finds_speech else None
