@@ -18,7 +18,7 @@ from jaxspeech.decode.whisper.controls import Controls, permitted
 from jaxspeech.decode.whisper.networks import Memory, Stepper
 from jaxspeech.ops.windows import resized
 
-USUAL_BEAM = 5
+_USUAL_BEAM = 5
 # A loop is a phrase of one of these lengths that comes four times running, and fills 32 tokens or more.
 _PERIODS = np.arange(1, 57)
 _LOOP_TOKENS = np.maximum(4 * _PERIODS, 32)
@@ -82,6 +82,10 @@ class Searches(NamedTuple):
     slots: Slot
     cache: list[Memory]
     audio: list[Memory]
+
+
+def beam_width(method: str | None, beam: int | None) -> int:
+    return beam or (_USUAL_BEAM if method == "beam" else 1)
 
 
 def started(requests: Request, audio: Memory, prompts: Memory | None, beam: int) -> Searches:

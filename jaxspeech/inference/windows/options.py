@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.decode.whisper.controls import Controls, Task
-from jaxspeech.decode.whisper.search import USUAL_BEAM
+from jaxspeech.decode.whisper.search import beam_width
 from jaxspeech.io.settings import dump_settings, parse_settings
 from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.whisper.model import Whisper
@@ -118,7 +118,7 @@ def window_search(
         config,
         model.controls,
         bundle.tokenizer,
-        beam=beam or (USUAL_BEAM if method == "beam" else 1),
+        beam=beam_width(method, beam),
         timed=bool(options.timestamps or options.sequential),
         sequential=bool(options.sequential),
         language=model.language,

@@ -18,7 +18,7 @@ from jaxspeech.core.trainable import Losses
 from jaxspeech.core.types import Count, Lengths
 from jaxspeech.decode.whisper.controls import Controls
 from jaxspeech.decode.whisper.networks import Listened, Memory
-from jaxspeech.decode.whisper.search import USUAL_BEAM, Outcome, Request, searched, started
+from jaxspeech.decode.whisper.search import Outcome, Request, beam_width, searched, started
 from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.whisper.network import Decoder, Encoder
 from jaxspeech.models.whisper.stepper import StepDecoder
@@ -98,8 +98,7 @@ class Whisper(Model):
         requests = Request(
             resized(prefix, controls.positions), rows + first, rows, rows > 0, 0.0 * rows, rows
         )
-        beam = search.beam or (USUAL_BEAM if search.method == "beam" else 1)
-        searches = started(requests, listened.memory, None, beam)
+        searches = started(requests, listened.memory, None, beam_width(search.method, search.beam))
         best = searched(searches, self.stepper(), controls, stops_loops=False, until_all=True).slots.best
         tokens = Padded(best.tokens[:, first:], jnp.where(listened.frames > 0, best.stop - first, 0))
         finite = (best.outcome != Outcome.NOT_FINITE) & (audio.lengths <= self.window_samples)

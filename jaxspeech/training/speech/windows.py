@@ -55,10 +55,14 @@ def _unfit(model: Whisper, speeds: Sequence[float], row: Utterance, tokens: int)
         positions = model.controls.positions
         return f"its text needs {positions + excess} tokens, over the model's limit of {positions}; {advice}"
     try:
-        model.controls.language_token(model.config.language_of_row(row.language))
+        _language_token(model, row.language)
     except InputError as error:
         return str(error)
     return None
+
+
+def _language_token(model: Whisper, named: str | None) -> int:
+    return model.controls.language_token(model.config.language_of_row(named))
 
 
 class WindowFiller:
@@ -68,11 +72,7 @@ class WindowFiller:
         self._model, self._examples, self._seed = model, examples, seed
         self._controls, self._shares = model.controls, model.config.windows
         named = {row.language for row in examples.utterances}
-        if any(
-            self._controls.language_token(model.config.language_of_row(each))
-            == self._controls.unknown_language
-            for each in named
-        ):
+        if any(_language_token(model, each) == self._controls.unknown_language for each in named):
             _log.info(
                 "each row's language is detected; it is safer to set model.language or a language column"
             )
@@ -188,7 +188,7 @@ class WindowFiller:
                 yield example
 
     def _language(self, example: Example) -> int:
-        return self._controls.language_token(self._model.config.language_of_row(example.utterance.language))
+        return _language_token(self._model, example.utterance.language)
 
     def _noise(self, generator: np.random.Generator) -> np.ndarray:
         """Returns hiss and a tone, each at a random level that may be too low to hear."""
