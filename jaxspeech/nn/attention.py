@@ -14,11 +14,13 @@ from jaxspeech.core.parameters import PolicyModule, parameter
 from jaxspeech.core.policy import UNQUANTIZED_SCOPE
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.attention import Queries, Scores, attend, by_key_position, by_legacy_shift, reached
+from jaxspeech.ops.attention.attend import attend
+from jaxspeech.ops.attention.relative import by_key_position, by_legacy_shift, reached
+from jaxspeech.ops.attention.scores import Queries, Scores, compared
+from jaxspeech.ops.attention.softmax import seen_keys
 from jaxspeech.ops.forms import is_plain
 from jaxspeech.ops.packing import by_frame
 from jaxspeech.ops.positions import interleaved_sinusoids
-from jaxspeech.ops.product import product
 
 _LEGACY_POSITIONS = 5000
 
@@ -58,19 +60,13 @@ class Heads(PolicyModule):
     def _by_head(self, values: Float32[Array, "batch time width"]) -> Float32[Array, "batch head time depth"]:
         return values.reshape(*values.shape[:2], self.heads, -1).swapaxes(1, 2)
 
-    def _compare(self, query: Array, key: Array) -> Float32[Array, "batch head query time"]:
-        return product("bhqd,bhdt->bhqt", query * self.scale, key.swapaxes(2, 3), self.policy)
-
-    def _by_content(self, query: Array, key: Array) -> Scores:
-        return lambda these: self._compare(these.of(query), key)
-
     def _attend(
-        self, scores: Scores, count: int, value: Array, mask: Mask, keys: Keys | None, allowed: Array | None
+        self, scores: Scores, value: Array, mask: Mask | None, keys: Keys | None, allowed: Array | None
     ) -> Array:
         if self.on_weights:
-            seen = mask[:, None] if allowed is None else mask[:, None] & allowed
-            self.on_weights(jax.nn.softmax(scores(Queries(None, count)), where=seen[:, None]).mean(axis=1))
-        return attend(scores, count, value, mask, self.policy, self.dropout_rate, keys, allowed)
+            square = scores.of(Queries(None, scores.query.shape[2]), self.policy)
+            self.on_weights(jax.nn.softmax(square, where=seen_keys(mask, allowed)).mean(axis=1))
+        return attend(scores, value, mask, self.policy, self.dropout_rate, keys, allowed)
 
 
 class Attention(Heads):
@@ -91,8 +87,7 @@ class Attention(Heads):
         query = self.query(inputs)
         grouped = self._by_head(query.reshape(source.mask.shape[0], -1, query.shape[-1]))
         key, value = map(self._by_head, jnp.split(source.projected, 2, axis=-1))
-        scores = self._by_content(grouped, key)
-        mixed = self._attend(scores, grouped.shape[2], value, source.mask, keys, source.allowed)
+        mixed = self._attend(Scores(grouped * self.scale, key), value, source.mask, keys, source.allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
 
 
@@ -122,12 +117,12 @@ class SelfAttention(Heads):
             pairs = (past.key, key), (past.value, value), (past.mask, mask)
             key, value, mask = (jnp.concatenate(pair, axis=1) for pair in pairs)
         scores = self._scores(self._by_head(query), self._by_head(key - centre), inputs.lengths, past)
-        mixed = self._attend(scores, query.shape[1], self._by_head(value), mask, keys, allowed)
+        mixed = self._attend(scores, self._by_head(value), mask, keys, allowed)
         joined = inputs.with_values(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
         return by_frame(self.output, joined), (key, value)
 
     def _scores(self, query: Array, key: Array, lengths: Lengths, past: Past | None) -> Scores:
-        return self._by_content(query, key)
+        return Scores(query * self.scale, key)
 
 
 class RelativeSelfAttention(SelfAttention):
@@ -155,12 +150,12 @@ class RelativeSelfAttention(SelfAttention):
             embedded = self.distance_embeddings(query.shape[2], time)
         distances = self._by_head(embedded[None])
         distances = jnp.broadcast_to(distances, (query.shape[0], *distances.shape[1:]))
-        for_content, for_distance = query + self.content_bias[...], query + self.position_bias[...]
+        for_distance, policy = (query + self.position_bias[...]) * self.scale, self.policy
 
         def by_key(these: Queries) -> Array:
             if self.legacy:
                 rows = these if these.first is None else these._replace(size=these.size + 1)
-                return by_legacy_shift(self._compare(rows.of(for_distance), distances), lengths, these)
-            return by_key_position(self._compare(these.of(for_distance), reached(distances, these, time)))
+                return by_legacy_shift(compared(rows.of(for_distance), distances, policy), lengths, these)
+            return by_key_position(compared(these.of(for_distance), reached(distances, these, time), policy))
 
-        return lambda these: self._compare(these.of(for_content), key) + by_key(these)
+        return Scores((query + self.content_bias[...]) * self.scale, key, by_key)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float32, Int32
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.parameters import PolicyModule, parameter, statistic
 from jaxspeech.core.policy import always_float32
-from jaxspeech.ops.attention import WORTH_KEEPING
+from jaxspeech.ops.attention.softmax import WORTH_KEEPING
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear
 

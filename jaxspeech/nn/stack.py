@@ -12,7 +12,7 @@ from jaxspeech.core.capabilities import EncoderStates
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Stackable, gathered
-from jaxspeech.ops.attention import WORTH_KEEPING
+from jaxspeech.ops.attention.softmax import WORTH_KEEPING
 
 
 def stacked(block: Stackable, depth: int) -> Stackable:

@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 
 import jax
 
+# How JAX names the part of a backward pass that repeats the forward one. Hand-written ones use it too.
+REPEATED_SCOPE = "rematted_computation"
 # A JAX user context is part of jit's cache key, so a trace is never reused under the other value.
 _plain = jax.make_user_context(default_value=False)
 

@@ -6,7 +6,8 @@ import pytest
 
 from jaxspeech import Padded
 from jaxspeech.core.policy import FLOAT32
-from jaxspeech.ops.attention import attend
+from jaxspeech.ops.attention.attend import attend
+from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.windows import window_counts
 
 FLOATS = [jnp.float16, jnp.bfloat16, jnp.float32]
@@ -23,7 +24,7 @@ def test_floats_cannot_be_lengths_or_masks_even_under_jit(dtype):
         jax.jit(lambda lengths: window_counts(lengths, 2, 2))(lengths)
     square = jnp.zeros((2, 1, 4, 4))
     with pytest.raises(TypeError, match="mask"):
-        jax.jit(lambda mask: attend(lambda _: square, 4, square, mask, FLOAT32))(mask)
+        jax.jit(lambda mask: attend(Scores(square, square), square, mask, FLOAT32))(mask)
 
 
 def test_casting_the_whole_tree_is_refused():

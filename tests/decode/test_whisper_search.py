@@ -72,22 +72,21 @@ def test_slots_at_unlike_positions_each_find_what_a_plain_beam_finds(beam):
 
     @jax.jit
     def search(audio):
-        memory = model().listen(audio).memory
-        searches = started(requests, memory, model().remembered(memory, padded.values[:, :4]), beam)
-        return memory, searched(
-            searches, model().stepper(), controls, stops_loops=False, until_all=True
-        ).slots.best
+        stepper = model().stepper()
+        memory = model().listen(stepper, audio).memory
+        searches = started(requests, memory, stepper.remembered(padded.values[:, :4], memory), beam)
+        best = searched(searches, stepper, controls, stops_loops=False, until_all=True).slots.best
+        return model().encoder_states(audio).final.values, best
 
     @jax.jit
-    def uncached(memory, row, tokens):
+    def uncached(frames, row, tokens):
         decoder = model().decoder
-        own = jax.tree.map(lambda array: array[:, row, None], memory)
-        return decoder.embedding.logits(decoder(tokens[None], own)[0])[0]
+        return decoder(tokens[None], decoder.memory(frames[row, None]))[0]
 
     def next_logits(row, tokens):
-        return np.asarray(uncached(memory, row, np.resize(tokens, controls.positions)))[len(tokens) - 1]
+        return np.asarray(uncached(frames, row, np.resize(tokens, controls.positions)))[len(tokens) - 1]
 
-    memory, best = search(Padded.from_rows([noise(1.5, seed) for seed in range(5)]))
+    frames, best = search(Padded.from_rows([noise(1.5, seed) for seed in range(5)]))
     for row, prefix in enumerate(prefixes):
         tokens, mean = plain_beam(partial(next_logits, row), prefix, controls, beam)
         assert best.tokens[row, len(prefix) : best.stop[row]].tolist() == tokens

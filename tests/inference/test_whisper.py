@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,11 +50,11 @@ SCRIPTS["doubt and silence"] = (0.7, SCRIPTS["doubt"][1])
 class Scripted(Whisper):
     """Follows the script that the audio's peak picks. Its language is German, or Chinese in a short clip."""
 
-    def listen(self, audio):
+    def listen(self, stepper, audio):
         script = jnp.round(10 * abs(audio.filled()).max(axis=1)) - 1
-        memory, frames = script.reshape(1, -1, 1, 1, 1), audio.lengths // 320
+        memory, frames = script.reshape(-1, 1, 1, 1), audio.lengths // 320
         no_speech = jnp.array([each for each, _ in SCRIPTS.values()])[script.astype(int)]
-        return Listened(Memory(memory, memory), frames, CONTROLS.start + 2 + (frames > 50), no_speech)
+        return Listened([Memory(memory, memory)], frames, CONTROLS.start + 2 + (frames > 50), no_speech)
 
     def stepper(self):
         table = np.full((len(SCRIPTS), CONTROLS.size, CONTROLS.size), -50, np.float32)
@@ -61,18 +62,21 @@ class Scripted(Whisper):
         for logits, (_, script) in zip(table, SCRIPTS.values(), strict=True):
             for last, following in script.items():
                 logits[last, list(following)] = list(following.values())
-        return jax.tree_util.Partial(scripted_step, table)
+        return ScriptedStepper(table)
 
-    def remembered(self, memory, tokens):
-        return memory
-
-    def timed(self, listened, tokens):
+    def timed(self, stepper, listened, tokens):
         edges = listened.frames[:, None] * jnp.arange(tokens.values.shape[1] + 1) // tokens.lengths[:, None]
         return Emissions(tokens, edges[:, :-1], edges[:, 1:], edges, edges)
 
 
-def scripted_step(table, tokens, positions, seen, cache, audio):
-    return table[audio[0].key.reshape(-1, 1).astype(int), tokens], cache
+class ScriptedStepper(NamedTuple):
+    table: np.ndarray
+
+    def __call__(self, tokens, positions, seen, cache, audio):
+        return self.table[audio[0].key.reshape(-1, 1).astype(int), tokens], cache
+
+    def remembered(self, tokens, audio):
+        return audio
 
 
 def scripted(find_speech=False, beam=None, **options):

@@ -13,7 +13,8 @@ from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.models.zoo import FAMILIES
 from jaxspeech.nn.lora import merged
-from jaxspeech.ops.attention import attend
+from jaxspeech.ops.attention.attend import attend
+from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.labels import smoothed_divergence
 from jaxspeech.testing import CHECKS, Contract, ContractError
 from tests.test_testing import Sound
@@ -49,7 +50,8 @@ def test_a_query_that_may_see_nothing_has_zero_values_and_gradients_in_half_prec
     policy = Precision.parse(precision).policy_at("")
 
     def total(scores, values):
-        mixed = attend(lambda _: scores, 3, values, jnp.asarray(mask), policy, allowed=jnp.asarray(allowed))
+        given = Scores(scores, jnp.broadcast_to(jnp.eye(3), scores.shape))
+        mixed = attend(given, values, jnp.asarray(mask), policy, allowed=jnp.asarray(allowed))
         return mixed.sum(), mixed
 
     gradients, mixed = jax.device_get(jax.jit(jax.grad(total, (0, 1), has_aux=True))(100 * scores, values))

@@ -1,4 +1,4 @@
-"""Attention a block of queries at a time, against attention to all at once."""
+"""Attention a block of queries or a few heads at a time, against attention to all at once."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxspeech import Keys, Padded
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.nn.attention import Attention, KeyValues, RelativeSelfAttention, SelfAttention
-from jaxspeech.ops import attention
+from jaxspeech.ops.attention import by_heads, by_queries
 from jaxspeech.ops.forms import plain_forms
 
 
@@ -50,8 +50,20 @@ def both_passes(kind, time):
 
 @pytest.mark.parametrize("kind", LAYERS)
 def test_blocks_give_the_same_outputs_dropout_and_gradients(kind, monkeypatch):
-    monkeypatch.setattr(attention, "_CPU_QUERIES", (8, 8))
-    monkeypatch.setattr(attention, "_ACCELERATOR_QUERIES", (8, 8))
+    monkeypatch.setattr(by_queries, "_CPU_QUERIES", (8, 8))
+    monkeypatch.setattr(by_queries, "_ACCELERATOR_QUERIES", (8, 8))
+    assert_as_plain(kind)
+
+
+@pytest.mark.parametrize(("kind", "scores"), [("absolute", 21 * 21), ("causal", 1), ("causal", 1000)])
+def test_heads_in_turn_give_the_same_outputs_dropout_and_gradients(kind, scores, monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    monkeypatch.setattr(by_heads, "_FEWEST_SCORES", 1)
+    monkeypatch.setattr(by_heads, "_GROUP_SCORES", scores)
+    assert_as_plain(kind)
+
+
+def assert_as_plain(kind):
     function, arguments = both_passes(kind, 21)
     assert "f32[2,2,21,21]" not in str(jax.make_jaxpr(function)(*arguments))
     found = function(*arguments)

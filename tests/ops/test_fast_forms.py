@@ -10,7 +10,9 @@ import pytest
 from jaxspeech import Keys, Padded
 from jaxspeech.core.policy import FLOAT32, Precision
 from jaxspeech.nn.layers import gelu
-from jaxspeech.ops.attention import attend, by_key_position
+from jaxspeech.ops.attention.attend import attend
+from jaxspeech.ops.attention.relative import by_key_position
+from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution, strided_convolution
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.product import linear, product
@@ -152,13 +154,14 @@ def test_attention(rate):
     keys = Keys.derive(0, 0, jnp.arange(2))
     mask = jnp.arange(5) < jnp.array([[5], [2]])
 
-    def plain(scores, values):
-        return dropout(jax.nn.softmax(scores, where=mask[:, None, None]), rate, keys) @ values
+    def plain(query, key, values):
+        return dropout(jax.nn.softmax(query @ key.mT, where=mask[:, None, None]), rate, keys) @ values
 
     assert_same(
-        lambda scores, values: attend(lambda these: these.of(scores), 5, values, mask, FLOAT32, rate, keys),
+        lambda query, key, values: attend(Scores(query, key), values, mask, FLOAT32, rate, keys),
         plain,
-        (2, 2, 5, 5),
+        (2, 2, 6, 4),
+        (2, 2, 5, 4),
         (2, 2, 5, 3),
     )
 
@@ -166,7 +169,7 @@ def test_attention(rate):
 def test_attention_to_nothing_is_zero_with_zero_gradients():
     nothing = jnp.zeros((1, 4), bool)
     assert_same(
-        lambda scores, values: attend(lambda these: these.of(scores), 4, values, nothing, FLOAT32),
+        lambda scores, values: attend(Scores(scores, scores), values, nothing, FLOAT32),
         lambda _, values: 0 * values,
         (1, 2, 4, 4),
         (1, 2, 4, 3),

@@ -1,12 +1,13 @@
 """What the search, the recogniser and the training data need of a Whisper model."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, Bool, Float, Float32, Int32
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.padded import Padded
 from jaxspeech.decode.whisper.controls import Controls
+from jaxspeech.ops.windows import resized
 
 
 class Memory(NamedTuple):
@@ -15,11 +16,14 @@ class Memory(NamedTuple):
     key: Float[Array, "*layer batch head depth time"]
     value: Float[Array, "*layer batch head time depth"]
 
+    def resized(self, time: int) -> "Memory":
+        return Memory(resized(self.key, time, 3), resized(self.value, time, 2))
+
 
 class Listened(NamedTuple):
-    """A batch of encoded windows: cross-attention's memory, and what the model makes of each at first."""
+    """A batch of encoded windows: each layer's memory of them, and what the model makes of each at first."""
 
-    memory: Memory
+    memory: list[Memory]
     frames: Int32[Array, " batch"]
     language: Int32[Array, " batch"]
     no_speech: Float32[Array, " batch"]
@@ -41,6 +45,9 @@ class Stepper(Protocol):
         `seen` marks the entries that each hypothesis attends to. The lists have an item for each layer.
         """
 
+    def remembered(self, tokens: Int32[Array, "batch token"], audio: list[Memory]) -> list[Memory]:
+        """Returns self-attention's keys and values for a prompt, which saves a step for each token."""
+
 
 @runtime_checkable
 class ReadsWindows(Protocol):
@@ -49,12 +56,9 @@ class ReadsWindows(Protocol):
     controls: Controls
     window_samples: int
 
-    def listen(self, audio: Padded) -> Listened: ...
-
     def stepper(self) -> Stepper: ...
 
-    def remembered(self, memory: Memory, tokens: Int32[Array, "batch token"]) -> Memory:
-        """Returns self-attention's keys and values for a prompt, which saves a step for each token."""
+    def listen(self, stepper: Any, audio: Padded) -> Listened: ...
 
-    def timed(self, listened: Listened, tokens: Padded) -> Emissions:
+    def timed(self, stepper: Any, listened: Listened, tokens: Padded) -> Emissions:
         """Returns the times and confidences of the text `tokens`."""

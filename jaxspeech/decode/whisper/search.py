@@ -16,7 +16,6 @@ from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxspeech.decode.whisper.controls import Controls, permitted
 from jaxspeech.decode.whisper.networks import Memory, Stepper
-from jaxspeech.ops.windows import resized
 
 _USUAL_BEAM = 5
 # A loop is a phrase of one of these lengths that comes four times running, and fills 32 tokens or more.
@@ -88,16 +87,12 @@ def beam_width(method: str | None, beam: int | None) -> int:
     return beam or (_USUAL_BEAM if method == "beam" else 1)
 
 
-def started(requests: Request, audio: Memory, prompts: Memory | None, beam: int) -> Searches:
+def started(requests: Request, audio: list[Memory], prompts: list[Memory] | None, beam: int) -> Searches:
     """Starts a search for each request. `prompts` is the memory of the tokens that they call cached."""
     entries = requests.prefix.shape[1] * beam
-    past = prompts or Memory(audio.key[..., :0], audio.value[..., :0, :])
-    key, value = (
-        resized(jnp.repeat(array, beam, axis), entries, axis)
-        for array, axis in zip(past, (4, 3), strict=True)
-    )
-    slots = jax.vmap(partial(_first_slot, beam=beam))(requests)
-    return Searches(slots, list(map(Memory, key, value)), list(map(Memory, *audio)))
+    past = prompts or [memory.resized(0) for memory in audio]
+    cache = [Memory(key.repeat(beam, 3), value.repeat(beam, 2)).resized(entries) for key, value in past]
+    return Searches(jax.vmap(partial(_first_slot, beam=beam))(requests), cache, audio)
 
 
 def searched(

@@ -18,7 +18,6 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.decode.whisper.networks import Listened, Memory, Stepper
 from jaxspeech.decode.whisper.search import Request, Result, Searches, searched, started
 from jaxspeech.inference.recordings.joins import Decoded
-from jaxspeech.ops.windows import resized
 
 _SLOTS = {"cpu": 4}
 _ACCELERATOR_SLOTS = 16
@@ -32,8 +31,8 @@ class Attempt(NamedTuple):
     """One search of one window, with the memory of its audio and of its prompt, if it has one."""
 
     request: Request
-    audio: Memory
-    prompt: Memory | None
+    audio: list[Memory]
+    prompt: list[Memory] | None
 
 
 # A job yields each attempt that it needs, is sent its result, and returns what it has decoded.
@@ -46,7 +45,7 @@ class Programs:
     def __init__(self, structure: Structure[Any], beam: int) -> None:
         bind, self._controls = structure.bind, structure.model.controls
         self._window_samples, self._stepper = structure.model.window_samples, dict[tuple[int, ...], Any]()
-        self._listen = jax.jit(lambda parameters, audio: bind(parameters).listen(audio))
+        self._listen = jax.jit(lambda parameters, *inputs: bind(parameters).listen(*inputs))
         self._make_stepper = jax.jit(lambda parameters: bind(parameters).stepper())
         self._start = partial(started, beam=beam)
         search = partial(searched, controls=self._controls, stops_loops=True, until_all=False)
@@ -54,24 +53,25 @@ class Programs:
         self.place = jax.jit(self._placed, donate_argnums=0)
 
         @jax.jit
-        def remember(parameters: Parameters, audio: Memory, tokens: jax.Array) -> Memory:
-            (key, value), room = bind(parameters).remembered(audio, tokens), self._controls.longest_prompt + 1
-            return Memory(resized(key, room, 4), resized(value, room, 3))
+        def remember(stepper: Stepper, tokens: jax.Array, audio: list[Memory]) -> list[Memory]:
+            room = self._controls.longest_prompt + 1
+            return [memory.resized(room) for memory in stepper.remembered(tokens, audio)]
 
         @jax.jit
-        def time(parameters: Parameters, listened: Listened, tokens: Padded) -> tuple[jax.Array, jax.Array]:
-            found = bind(parameters).timed(listened, tokens)
+        def time(parameters: Parameters, *inputs: Any) -> tuple[jax.Array, jax.Array]:
+            found = bind(parameters).timed(*inputs)
             return found.starts[0], found.ends[0]
 
         self._remember, self._time = remember, time
 
     def listen(self, parameters: Parameters, samples: np.ndarray) -> Listened:
-        listened: Listened = self._listen(parameters, Padded.from_rows([samples], self._window_samples))
+        audio = Padded.from_rows([samples], self._window_samples)
+        listened: Listened = self._listen(parameters, self.stepper(parameters), audio)
         return listened
 
-    def remember(self, parameters: Parameters, audio: Memory, prompt: list[int]) -> Memory:
+    def remember(self, parameters: Parameters, audio: list[Memory], prompt: list[int]) -> list[Memory]:
         tokens = _padded(prompt, self._controls.longest_prompt + 1).values
-        memory: Memory = self._remember(parameters, audio, tokens)
+        memory: list[Memory] = self._remember(self.stepper(parameters), tokens, audio)
         return memory
 
     def time(
@@ -79,7 +79,7 @@ class Programs:
     ) -> Emissions:
         """Returns one row of emissions, in host memory."""
         tokens = _padded(text, self._controls.longest_text + 1)
-        starts, ends = jax.device_get(self._time(parameters, listened, tokens))
+        starts, ends = jax.device_get(self._time(parameters, self.stepper(parameters), listened, tokens))
         row: Any = (jax.tree.map(lambda leaf: leaf[0], tokens), starts, ends, confidences, True)
         return Emissions(*row)
 

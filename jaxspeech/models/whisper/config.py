@@ -1,5 +1,7 @@
 """The settings of a Whisper model, which docs/config.md explains. The defaults are whisper-tiny's sizes."""
 
+import itertools
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -78,6 +80,12 @@ class WhisperConfig:
     def window_frames(self) -> int:
         """How many of the encoder's `frames` are used."""
         return round(self.window_seconds * _FRAMES_A_SECOND) if self.window_seconds else self.frames
+
+    @property
+    def timing_heads(self) -> Sequence[tuple[int, int]]:
+        """The `alignment_heads`, or else every head in the second half of the decoder's layers."""
+        layers, heads = self.decoder.layers, self.decoder.heads
+        return self.alignment_heads or list(itertools.product(range(layers // 2, layers), range(heads)))
 
     def language_of_row(self, named: str | None) -> str:
         """Returns the language that a data set's row names, or else `language`, if that is set, to borrow."""

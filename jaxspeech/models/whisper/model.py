@@ -1,6 +1,5 @@
 """Whisper as a `Model`: its loss, its plain searches, and the times of its tokens."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -55,9 +54,8 @@ class Whisper(Model):
 
     def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
         """Returns the logits of the first text token. A row that is empty or too long has none."""
-        listened = self._in_own_language(self.listen(audio))
-        states, _ = self.decoder(self._prefix(listened.language), listened.memory)
-        logits = self.decoder.embedding.logits(states[:, -1:])[..., : self.vocabulary_size]
+        memory = self.decoder.memory(self.encoder_states(audio).final.values)
+        logits = self.decoder(self._prefix(self._languages(memory)), memory)[:, -1:, : self.vocabulary_size]
         return Padded(logits, self._fits(audio.lengths).astype(jnp.int32))
 
     def usable(self, samples: Lengths, labels: Padded) -> Bool[Array, " batch"]:
@@ -77,10 +75,8 @@ class Whisper(Model):
     def loss(self, batch: Batch, keys: Keys | None = None) -> Losses:
         memory = self.decoder.memory(self.encoder_states(batch.audio, keys).final.values)
         tokens, scored = self._sequences(batch)
-        if self.language == self.controls.unknown_language:
-            language, _ = self._first_impression(jax.lax.stop_gradient(memory))
-            tokens = jnp.where(tokens == self.language, language[:, None], tokens)
-        logits = self.decoder.embedding.logits(self.decoder(tokens[:, :-1], memory, fold(keys, "decoder"))[0])
+        tokens = jnp.where(tokens == self.language, self._languages(memory)[:, None], tokens)
+        logits = self.decoder(tokens[:, :-1], memory, fold(keys, "decoder"))
         # Each token is a row of its own here, because a prompt leaves a gap among those that are scored.
         targets = Padded(tokens[:, 1:].reshape(-1, 1), scored.ravel().astype(jnp.int32))
         by_token = logits.reshape(-1, 1, logits.shape[-1])
@@ -92,23 +88,27 @@ class Whisper(Model):
 
     def search(self, audio: Padded, search: Search) -> Emissions:
         """Decodes each row once, as one window. The recogniser adds the guards against invented text."""
-        listened, controls = self._in_own_language(self.listen(audio)), self.controls
+        stepper, controls = self.stepper(), self.controls
+        listened = self._in_own_language(self.listen(stepper, audio))
         prefix, rows = self._prefix(listened.language), jnp.zeros_like(listened.frames)
         first = prefix.shape[1]
         requests = Request(
             resized(prefix, controls.positions), rows + first, rows, rows > 0, 0.0 * rows, rows
         )
         searches = started(requests, listened.memory, None, beam_width(search.method, search.beam))
-        best = searched(searches, self.stepper(), controls, stops_loops=False, until_all=True).slots.best
+        best = searched(searches, stepper, controls, stops_loops=False, until_all=True).slots.best
         tokens = Padded(best.tokens[:, first:], jnp.where(listened.frames > 0, best.stop - first, 0))
         finite = (best.outcome != Outcome.NOT_FINITE) & (audio.lengths <= self.window_samples)
-        return replace(self.timed(listened, tokens), confidences=best.probabilities[:, first:], finite=finite)
+        timed = self.timed(stepper, listened, tokens)
+        return replace(timed, confidences=best.probabilities[:, first:], finite=finite)
 
     def align(self, audio: Padded, tokens: Padded) -> Emissions:
         """Tokens for which the decoder has no room get the audio's end as their time, and no confidence."""
-        listened, width = self._in_own_language(self.listen(audio)), tokens.values.shape[1]
+        stepper, width = self.stepper(), tokens.values.shape[1]
+        listened = self._in_own_language(self.listen(stepper, audio))
         room = min(width, self.controls.longest_text)
-        found = self.timed(listened, Padded(tokens.values[:, :room], jnp.minimum(tokens.lengths, room)))
+        fitting = Padded(tokens.values[:, :room], jnp.minimum(tokens.lengths, room))
+        found = self.timed(stepper, listened, fitting)
         starts, ends = (
             jnp.where(jnp.arange(width) < room, resized(times, width), listened.frames[:, None])
             for times in (found.starts, found.ends)
@@ -116,63 +116,42 @@ class Whisper(Model):
         finite = found.finite & (audio.lengths <= self.window_samples)
         return Emissions(tokens, starts, ends, resized(found.confidences, width), finite)
 
-    def listen(self, audio: Padded) -> Listened:
-        memory = self.decoder.memory(self.encoder_states(audio).final.values)
+    def listen(self, stepper: StepDecoder, audio: Padded) -> Listened:
+        memory = stepper.memory(self.encoder_states(audio).final.values)
         frames = jnp.minimum(jnp.asarray(audio.lengths) // FRAME_SAMPLES, self.config.window_frames)
-        return Listened(memory, frames, *self._first_impression(memory))
+        logits = stepper.read(jnp.full((len(frames), 1), self.controls.start), memory)[0][:, 0]
+        no_speech = jax.nn.softmax(logits)[:, self.controls.no_speech]
+        return Listened(memory, frames, self._likeliest_language(logits), no_speech)
 
     def stepper(self) -> StepDecoder:
         return StepDecoder(self.decoder, self.config.decoder.layers)
 
-    def remembered(self, memory: Memory, tokens: Int32[Array, "batch token"]) -> Memory:
-        return self.decoder(tokens, memory)[1].memory
-
-    def timed(self, listened: Listened, tokens: Padded) -> Emissions:
+    def timed(self, stepper: StepDecoder, listened: Listened, tokens: Padded) -> Emissions:
         prefix, text = self._prefix(listened.language), tokens.filled()
-        states, traces = self.decoder(jnp.concatenate([prefix, text], axis=1), listened.memory)
+        logits, traces = stepper.read(jnp.concatenate([prefix, text], axis=1), listened.memory)
         # The attention at each position times the token that is predicted there, which is the next.
         first, frames = prefix.shape[1] - 1, jnp.maximum(listened.frames, 1)
-        weights = jax.vmap(self._alignment, (1, 1, 0, 0))(
-            traces.queries, listened.memory.key, prefix.shape[1] + tokens.lengths, frames
-        )
+        heads = self.config.timing_heads
+        queries = jnp.stack([traces[layer].queries[:, head] for layer, head in heads], axis=1)
+        keys = jnp.stack([listened.memory[layer].key[:, head] for layer, head in heads], axis=1)
+        weights = jax.vmap(_alignment)(queries, keys, prefix.shape[1] + tokens.lengths, frames)
         edges = jax.vmap(first_frames)(-weights[:, first:], tokens.lengths + 1, frames)
-        scores = jax.nn.softmax(
-            self.decoder.embedding.logits(states[:, first:-1])[..., : self.vocabulary_size]
-        )
+        scores = jax.nn.softmax(logits[:, first:-1, : self.vocabulary_size])
         confidences = jnp.take_along_axis(scores, text[..., None], axis=-1)[..., 0]
-        return Emissions(
-            tokens, edges[:, :-1], edges[:, 1:], confidences, jnp.isfinite(states).all(axis=(1, 2))
-        )
+        finite = jnp.isfinite(logits).all(axis=(1, 2))
+        return Emissions(tokens, edges[:, :-1], edges[:, 1:], confidences, finite)
 
-    def _alignment(
-        self, queries: Array, keys: Array, tokens: Array, frames: Array
-    ) -> Float32[Array, "token time"]:
-        """Averages the alignment heads' attention in one row, which has that many real tokens and frames."""
-        layers, heads = self.config.decoder.layers, self.config.decoder.heads
-        chosen = self.config.alignment_heads or list(
-            itertools.product(range(layers // 2, layers), range(heads))
-        )
-        real = (jnp.arange(queries.shape[2]) < tokens)[:, None]
+    def _languages(self, memory: Memory) -> Int32[Array, " batch"]:
+        """Returns the token of each row's language: the model's own, or else the one that it detects."""
+        starts = jnp.full((memory.key.shape[1], 1), self.controls.start)
+        if self.language != self.controls.unknown_language:
+            return jnp.full(len(starts), self.language)
+        return self._likeliest_language(self.decoder(starts, jax.lax.stop_gradient(memory))[:, 0])
 
-        def add(total: Array, place: Array) -> tuple[Array, None]:
-            with always_float32():
-                scores = queries[place[0], place[1]] @ keys[place[0], place[1]]
-            weights = jax.nn.softmax(scores, where=jnp.arange(keys.shape[-1]) < frames)
-            centred = weights - weights.mean(axis=0, where=real)
-            standard = centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=0, where=real) + _TINY)
-            return total + jnp.where(real, median_filtered(standard, frames), 0.0), None
-
-        return jax.lax.scan(add, jnp.zeros((queries.shape[2], keys.shape[-1])), jnp.array(chosen))[0] / len(
-            chosen
-        )
-
-    def _first_impression(self, memory: Memory) -> tuple[Int32[Array, " batch"], Float32[Array, " batch"]]:
-        """Returns the token of each row's likeliest language, and the probability that it has no speech."""
-        controls = self.controls
-        states, _ = self.decoder(jnp.full((memory.key.shape[1], 1), controls.start), memory)
-        logits, first = self.decoder.embedding.logits(states[:, 0]), controls.start + 1
-        languages = logits[:, first : controls.translate if controls.multilingual else first + 1]
-        return first + languages.argmax(axis=1), jax.nn.softmax(logits)[:, controls.no_speech]
+    def _likeliest_language(self, logits: Float32[Array, "batch vocabulary"]) -> Int32[Array, " batch"]:
+        first = self.controls.start + 1
+        end = self.controls.translate if self.controls.multilingual else first + 1
+        return first + logits[:, first:end].argmax(axis=1)
 
     def _in_own_language(self, listened: Listened) -> Listened:
         if self.language == self.controls.unknown_language:
@@ -201,3 +180,23 @@ class Whisper(Model):
         lengths = jnp.where(whole, labels.lengths, prefix.shape[1] + ended.lengths) * usable
         places, start = jnp.arange(1, tokens.shape[1]), (tokens == self.controls.start).argmax(axis=1)
         return tokens, (places > start[:, None]) & (places < lengths[:, None])
+
+
+def _alignment(
+    queries: Float32[Array, "head token depth"],
+    keys: Float32[Array, "head depth time"],
+    tokens: Array,
+    frames: Array,
+) -> Float32[Array, "token time"]:
+    """Averages the alignment heads' attention in one row, which has that many real tokens and frames."""
+    real, time = (jnp.arange(queries.shape[1]) < tokens)[:, None], keys.shape[-1]
+
+    def add(total: Array, head: tuple[Array, Array]) -> tuple[Array, None]:
+        with always_float32():
+            weights = jax.nn.softmax(head[0] @ head[1], where=jnp.arange(time) < frames)
+        centred = weights - weights.mean(axis=0, where=real)
+        standard = centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=0, where=real) + _TINY)
+        return total + jnp.where(real, median_filtered(standard, frames), 0.0), None
+
+    total, _ = jax.lax.scan(add, jnp.zeros((len(real), time)), (queries, keys))
+    return total / len(keys)

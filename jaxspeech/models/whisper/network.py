@@ -15,8 +15,9 @@ from jaxspeech.models.whisper.config import StackConfig, WhisperConfig
 from jaxspeech.nn.attention import Heads
 from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear, gelu
 from jaxspeech.nn.stack import run_stacked, scan_layers, stacked
+from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.dropout import dropout
-from jaxspeech.ops.product import linear, product
+from jaxspeech.ops.product import linear
 from jaxspeech.ops.windows import windows
 
 _TAPS = 3
@@ -45,15 +46,7 @@ class Attention(Heads):
     def __call__(
         self, queries: Array, memory: Memory, allowed: Bool[Array, "1 query time"] | None = None
     ) -> Array:
-        mixed = self._attend(
-            lambda these: product("bhqd,bhdt->bhqt", these.of(queries), memory.key, self.policy),
-            queries.shape[2],
-            memory.value,
-            jnp.ones((len(queries), memory.key.shape[-1]), bool),
-            None,
-            allowed,
-        )
-        return self.merged(mixed)
+        return self.merged(self._attend(Scores(queries, memory.key.mT), memory.value, None, None, allowed))
 
 
 class _Block(Stackable):
@@ -83,10 +76,10 @@ class EncoderBlock(_Block):
 
 
 class Traces(NamedTuple):
-    """What a pass through the decoder leaves: self-attention's memory, and cross-attention's queries."""
+    """What a pass through a decoder layer leaves: self-attention's memory, and cross-attention's queries."""
 
     memory: Memory
-    queries: Float32[Array, "*layer batch head token depth"]
+    queries: Float32[Array, "batch head token depth"]
 
 
 class DecoderBlock(_Block):
@@ -164,7 +157,7 @@ class Decoder(nnx.Module):
 
     def __call__(
         self, tokens: Int32[Array, "batch token"], audio: Memory, keys: Keys | None = None
-    ) -> tuple[Float32[Array, "batch token width"], Traces]:
+    ) -> Float32[Array, "batch token vocabulary"]:
         stream = self.embedding(tokens) + self.positions[: tokens.shape[1]]
-        stream, traces = scan_layers(self.blocks, DecoderBlock.__call__, stream, keys, audio)
-        return self.norm(stream), traces
+        stream, _ = scan_layers(self.blocks, DecoderBlock.__call__, stream, keys, audio)
+        return self.embedding.logits(self.norm(stream))

@@ -1,6 +1,6 @@
-"""Whisper's decoder, rearranged to take one token at a time.
+"""Whisper's decoder, rearranged for inference, where it takes one token or a few at a time.
 
-A step is bound by memory, as it reads every weight for a few rows. So the layers are taken out of their
+Such a pass is bound by memory, as it reads every weight for a few rows. So the layers are taken out of their
 stack, because a scan would copy each before using it, and the matrices are transposed, which halves the time
 of their products on a CPU.
 """
@@ -14,10 +14,13 @@ from jaxtyping import Array, Bool, Float32, Int32
 from jaxspeech.core.parameters import modules_of
 from jaxspeech.core.policy import FLOAT32
 from jaxspeech.decode.whisper.networks import Memory
-from jaxspeech.models.whisper.network import Attention, Decoder, DecoderBlock
+from jaxspeech.models.whisper.network import Attention, Decoder, DecoderBlock, Traces
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.forms import tuned_for_cpu
 from jaxspeech.ops.product import product
+
+# These layers take a window's many frames, so they stay as they are.
+_TAKE_AUDIO = ("cross_attention.key", "cross_attention.value")
 
 
 def _step_policy(policy: jmp.Policy) -> jmp.Policy:
@@ -58,21 +61,53 @@ class StepDecoder(nnx.Module):
         cache: list[Memory],
         audio: list[Memory],
     ) -> tuple[Float32[Array, "slot beam vocabulary"], list[Memory]]:
-        stream = self.embedding.rows[tokens].astype(jnp.float32) + self.positions[positions, None]
-        written = []
+        stream, written = self._embedded(tokens) + self.positions[positions, None], []
         for block, own, heard in zip(self.blocks, cache, audio, strict=True):
-            normed = block.attention_norm(stream)
-            written.append(jax.vmap(_written)(own, block.attention.memory(normed), positions))
-            stream += _attended(block.attention, normed, written[-1], seen[:, None])
-            stream += _attended(block.cross_attention, block.cross_attention_norm(stream), heard, None)
-            stream = block.fed(stream, None)
+            stream, memory = _layer_step(block, stream, positions, seen, own, heard)
+            written.append(memory)
         return self.embedding(self.norm(stream)), written
+
+    def memory(self, frames: Float32[Array, "batch time width"]) -> list[Memory]:
+        """Projects the encoder's output to each layer's keys and values."""
+        return [block.cross_attention.memory(frames) for block in self.blocks]
+
+    def read(
+        self, tokens: Int32[Array, "batch token"], audio: list[Memory]
+    ) -> tuple[Float32[Array, "batch token vocabulary"], list[Traces]]:
+        """Takes whole sequences in one pass. Returns the logits after each token, and each layer's traces."""
+        stream, by_layer = self._embedded(tokens) + self.positions[: tokens.shape[1]], []
+        for block, heard in zip(self.blocks, audio, strict=True):
+            stream, traces = _layer_pass(block, stream, None, heard)
+            by_layer.append(traces)
+        return self.embedding(self.norm(stream)), by_layer
+
+    def remembered(self, tokens: Int32[Array, "batch token"], audio: list[Memory]) -> list[Memory]:
+        return [traces.memory for traces in self.read(tokens, audio)[1]]
+
+    def _embedded(self, tokens: Int32[Array, "batch token"]) -> Float32[Array, "batch token width"]:
+        return jnp.asarray(self.embedding.rows[tokens], jnp.float32)
+
+
+# The two functions of a layer are jitted so that they are traced once, and not for each layer.
+_layer_pass = jax.jit(DecoderBlock.__call__)
+
+
+@jax.jit
+def _layer_step(
+    block: DecoderBlock, stream: Array, positions: Array, seen: Array, cache: Memory, audio: Memory
+) -> tuple[Array, Memory]:
+    normed = block.attention_norm(stream)
+    cache = jax.vmap(_written)(cache, block.attention.memory(normed), positions)
+    stream += _attended(block.attention, normed, cache, seen[:, None])
+    stream += _attended(block.cross_attention, block.cross_attention_norm(stream), audio, None)
+    return block.fed(stream, None), cache
 
 
 def _unstacked(decoder: Decoder, layer: int) -> DecoderBlock:
     block: DecoderBlock = jax.tree.map(lambda stack: stack[layer], decoder.blocks)
-    del block.cross_attention.key, block.cross_attention.value  # The audio's memory is already made.
     for path, each in modules_of(block, Linear).items():
+        if path in _TAKE_AUDIO:
+            continue
         owner, name = path.split(".")
         bias = None if each.bias is None else each.bias[...]
         setattr(getattr(block, owner), name, _FewRowLinear(each.matrix(), bias, each.policy))
@@ -85,7 +120,7 @@ def _written(cache: Memory, new: Memory, position: Array) -> Memory:
 
 
 def _attended(attention: Attention, inputs: Array, memory: Memory, seen: Array | None) -> Array:
-    """Attends without `ops.attention`, which would copy the memory to clear its padding."""
+    """Attends without `ops.attention`, so that the products can be in a step's own precision."""
     policy = _step_policy(attention.policy)
     scores = product("bhqd,bhdt->bhqt", attention.queries(inputs), memory.key, policy)
     return attention.merged(

@@ -9,8 +9,8 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-# How JAX names the part of a backward pass that repeats the forward one.
-_REPEATED = "rematted_computation"
+from jaxspeech.ops.forms import REPEATED_SCOPE
+
 _Shape = tuple[int, ...]
 
 
@@ -27,7 +27,7 @@ def _in_jaxpr(jaxpr: Any) -> int:
 def _in_equation(equation: Any) -> int:
     name, settings = equation.primitive.name, equation.params
     inner = list(jaxprs_in_params(settings))
-    if not (inner or name in _PRODUCTS) or _REPEATED in str(equation.source_info.name_stack):
+    if not (inner or name in _PRODUCTS) or REPEATED_SCOPE in str(equation.source_info.name_stack):
         return 0
     if name in _PRODUCTS:
         left, right, result = (each.aval.shape for each in (*equation.invars[:2], *equation.outvars))

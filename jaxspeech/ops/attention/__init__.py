@@ -1,0 +1,1 @@
+"""Attention over padded keys, in a form for each kind of device."""
