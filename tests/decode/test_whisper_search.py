@@ -73,7 +73,7 @@ def test_slots_at_unlike_positions_each_find_what_a_plain_beam_finds(beam):
     @jax.jit
     def search(audio):
         stepper = model().stepper()
-        memory = model().listen(stepper, audio).memory
+        memory, _ = model().listen(stepper, audio)
         searches = started(requests, memory, stepper.remembered(padded.values[:, :4], memory), beam)
         best = searched(searches, stepper, controls, stops_loops=False, until_all=True).slots.best
         return model().encoder_states(audio).final.values, best

@@ -14,7 +14,7 @@ import jaxspeech
 from jaxspeech import Emissions, InputError, Recognizer
 from jaxspeech.cli import main
 from jaxspeech.core.policy import Precision
-from jaxspeech.decode.whisper.networks import Listened, Memory
+from jaxspeech.decode.whisper.networks import Memory
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.windows.options import WindowOptions
 from jaxspeech.inference.windows.slots import Programs
@@ -52,9 +52,12 @@ class Scripted(Whisper):
 
     def listen(self, stepper, audio):
         script = jnp.round(10 * abs(audio.filled()).max(axis=1)) - 1
-        memory, frames = script.reshape(-1, 1, 1, 1), audio.lengths // 320
-        no_speech = jnp.array([each for each, _ in SCRIPTS.values()])[script.astype(int)]
-        return Listened([Memory(memory, memory)], frames, CONTROLS.start + 2 + (frames > 50), no_speech)
+        frames = audio.lengths // 320
+        return [Memory(script.reshape(-1, 1, 1, 1), jnp.float32(frames).reshape(-1, 1, 1, 1))], frames
+
+    def first_impression(self, stepper, memory):
+        script, frames = (array.ravel().astype(int) for array in memory[0])
+        return CONTROLS.start + 2 + (frames > 50), jnp.array([each for each, _ in SCRIPTS.values()])[script]
 
     def stepper(self):
         table = np.full((len(SCRIPTS), CONTROLS.size, CONTROLS.size), -50, np.float32)

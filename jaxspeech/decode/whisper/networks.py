@@ -58,7 +58,11 @@ class ReadsWindows(Protocol):
 
     def stepper(self) -> Stepper: ...
 
-    def listen(self, stepper: Any, audio: Padded) -> Listened: ...
+    def listen(self, stepper: Any, audio: Padded) -> tuple[list[Memory], Int32[Array, " batch"]]:
+        """Returns each layer's memory of the windows, and how many of their frames have audio."""
+
+    def first_impression(self, stepper: Any, memory: list[Memory]) -> tuple[Array, Array]:
+        """Returns the token of each row's likeliest language, and the probability that it has no speech."""
 
     def timed(self, stepper: Any, listened: Listened, tokens: Padded) -> Emissions:
         """Returns the times and confidences of the text `tokens`."""

@@ -46,6 +46,8 @@ class Programs:
         bind, self._controls = structure.bind, structure.model.controls
         self._window_samples, self._stepper = structure.model.window_samples, dict[tuple[int, ...], Any]()
         self._listen = jax.jit(lambda parameters, *inputs: bind(parameters).listen(*inputs))
+        # In one program with `listen`, XLA would lay the memory out twice.
+        self._judge = jax.jit(lambda parameters, *inputs: bind(parameters).first_impression(*inputs))
         self._make_stepper = jax.jit(lambda parameters: bind(parameters).stepper())
         self._start = partial(started, beam=beam)
         search = partial(searched, controls=self._controls, stops_loops=True, until_all=False)
@@ -65,9 +67,9 @@ class Programs:
         self._remember, self._time = remember, time
 
     def listen(self, parameters: Parameters, samples: np.ndarray) -> Listened:
-        audio = Padded.from_rows([samples], self._window_samples)
-        listened: Listened = self._listen(parameters, self.stepper(parameters), audio)
-        return listened
+        audio, stepper = Padded.from_rows([samples], self._window_samples), self.stepper(parameters)
+        memory, frames = self._listen(parameters, stepper, audio)
+        return Listened(memory, frames, *self._judge(parameters, stepper, memory))
 
     def remember(self, parameters: Parameters, audio: list[Memory], prompt: list[int]) -> list[Memory]:
         tokens = _padded(prompt, self._controls.longest_prompt + 1).values

@@ -89,7 +89,7 @@ class Whisper(Model):
     def search(self, audio: Padded, search: Search) -> Emissions:
         """Decodes each row once, as one window. The recogniser adds the guards against invented text."""
         stepper, controls = self.stepper(), self.controls
-        listened = self._in_own_language(self.listen(stepper, audio))
+        listened = self._listened(stepper, audio)
         prefix, rows = self._prefix(listened.language), jnp.zeros_like(listened.frames)
         first = prefix.shape[1]
         requests = Request(
@@ -105,7 +105,7 @@ class Whisper(Model):
     def align(self, audio: Padded, tokens: Padded) -> Emissions:
         """Tokens for which the decoder has no room get the audio's end as their time, and no confidence."""
         stepper, width = self.stepper(), tokens.values.shape[1]
-        listened = self._in_own_language(self.listen(stepper, audio))
+        listened = self._listened(stepper, audio)
         room = min(width, self.controls.longest_text)
         fitting = Padded(tokens.values[:, :room], jnp.minimum(tokens.lengths, room))
         found = self.timed(stepper, listened, fitting)
@@ -116,12 +116,13 @@ class Whisper(Model):
         finite = found.finite & (audio.lengths <= self.window_samples)
         return Emissions(tokens, starts, ends, resized(found.confidences, width), finite)
 
-    def listen(self, stepper: StepDecoder, audio: Padded) -> Listened:
-        memory = stepper.memory(self.encoder_states(audio).final.values)
+    def listen(self, stepper: StepDecoder, audio: Padded) -> tuple[list[Memory], Int32[Array, " batch"]]:
         frames = jnp.minimum(jnp.asarray(audio.lengths) // FRAME_SAMPLES, self.config.window_frames)
-        logits = stepper.read(jnp.full((len(frames), 1), self.controls.start), memory)[0][:, 0]
-        no_speech = jax.nn.softmax(logits)[:, self.controls.no_speech]
-        return Listened(memory, frames, self._likeliest_language(logits), no_speech)
+        return stepper.memory(self.encoder_states(audio).final.values), frames
+
+    def first_impression(self, stepper: StepDecoder, memory: list[Memory]) -> tuple[Array, Array]:
+        logits = stepper.read(jnp.full((len(memory[0].key), 1), self.controls.start), memory)[0][:, 0]
+        return self._likeliest_language(logits), jax.nn.softmax(logits)[:, self.controls.no_speech]
 
     def stepper(self) -> StepDecoder:
         return StepDecoder(self.decoder, self.config.decoder.layers)
@@ -153,7 +154,9 @@ class Whisper(Model):
         end = self.controls.translate if self.controls.multilingual else first + 1
         return first + logits[:, first:end].argmax(axis=1)
 
-    def _in_own_language(self, listened: Listened) -> Listened:
+    def _listened(self, stepper: StepDecoder, audio: Padded) -> Listened:
+        memory, frames = self.listen(stepper, audio)
+        listened = Listened(memory, frames, *self.first_impression(stepper, memory))
         if self.language == self.controls.unknown_language:
             return listened
         return listened._replace(language=jnp.full_like(listened.language, self.language))
