@@ -29,9 +29,8 @@ def write_folder(bundle: Bundle, folder: Path) -> None:
     model, tokenizer = cast(Whisper, bundle.structure().model), bundle.tokenizer
     if not isinstance(tokenizer, BytePairTokenizer):
         raise InputError("has a vocabulary of its own, but transformers' Whisper needs a byte-level one")
-    if (
-        seconds := model.window_samples / model.sample_rate
-    ) % 1 or model.config.window_frames < model.config.frames:
+    seconds = model.window_samples / model.sample_rate
+    if seconds % 1 or model.config.window_frames < model.config.frames:
         raise InputError(f"it hears windows of {seconds:g} s, to which transformers cannot be set")
     end = model.controls.end
     ids = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": end + 1}

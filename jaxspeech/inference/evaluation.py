@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from jaxspeech.core.errors import InputError, OutOfReach
+from jaxspeech.core.errors import InputError, OutOfReach, located
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.text.casing import DOTLESS_I, Case, without_greek_accents
@@ -46,8 +46,9 @@ def evaluate(
         if isinstance(result, InputError):
             problems.append(f"{utterance.where}: {result}")
         else:
-            hypotheses.append(normalizer(result.text))
-            references.append(_reference(utterance.text, hypotheses[-1], normalizer))
+            with located(utterance.where):
+                hypotheses.append(normalizer(result.text))
+                references.append(_reference(utterance.text, hypotheses[-1], normalizer))
             scored.append(utterance)
     return Evaluation(references, hypotheses, problems, scored)
 

@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Literal
 
+from jaxspeech.core.errors import InputError, first_line
+
 Rules = Literal["english", "basic"]
 
 # These are the scripts of India and South-East Asia, whose vowels are combining marks.
@@ -26,6 +28,9 @@ def published_normalizer(rules: Rules) -> Callable[[str], str]:
 
     def normalized(text: str) -> str:
         hidden = unicodedata.normalize("NFKC", text).translate(hide)
-        return " ".join(original(hidden).translate(show).split())
+        try:
+            return " ".join(original(hidden).translate(show).split())
+        except ValueError as error:  # Python refuses to convert thousands of digits.
+            raise InputError(f"the {rules} normaliser cannot read the text: {first_line(error)}") from error
 
     return normalized

@@ -50,3 +50,8 @@ def test_published_rules_are_whispers_but_keep_vowel_signs():
     assert basic("Ça va (rires), NON?") == "ça va non"
     for text in ("नमस्ते दुनिया", "தமிழ் மொழி", "สวัสดี"):
         assert english(f"{text}!") == basic(f"{text}।") == text
+
+
+def test_a_number_too_long_for_the_english_rules_is_refused():
+    with pytest.raises(InputError, match="english normaliser cannot read the text"):
+        published_normalizer("english")("7" * 5000)

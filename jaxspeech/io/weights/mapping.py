@@ -4,6 +4,7 @@ A mapping is a `Link`, or a dictionary of mappings nested as the parameters are,
 that the model lacks.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.io.weights.tensors import stack_resident
+
+_log = logging.getLogger(__name__)
 
 Tensors: TypeAlias = dict[str, np.ndarray]
 Links: TypeAlias = dict[str, Any]
@@ -56,6 +59,13 @@ def reading(source: Path) -> Iterator[None]:
         raise InputError(
             f"{source}: the weights' shapes do not fit {settings}: {first_line(error)}"
         ) from error
+
+
+def discard_unused(source: Path, tensors: Tensors) -> None:
+    """Empties `tensors`, with a warning that names them, unless they only count BatchNorm's steps."""
+    if unused := sorted(name for name in tensors if not name.endswith("num_batches_tracked")):
+        _log.warning("%s: tensors that the model does not use: %s", source, ", ".join(unused))
+    tensors.clear()
 
 
 def write_parameters(mapping: Links, parameters: Mapping[str, Any]) -> Tensors:

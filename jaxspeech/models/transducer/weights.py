@@ -1,6 +1,5 @@
 """Maps the transducer family's parameters to the tensors of transformers' and NeMo's models, and back."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from jaxspeech.io.weights.mapping import (
     Tensors,
     batch_norm,
     changed,
+    discard_unused,
     linear,
     norm,
     read_parameters,
@@ -24,8 +24,6 @@ from jaxspeech.io.weights.mapping import (
     write_parameters,
 )
 from jaxspeech.models.transducer.config import FastConformerConfig, TransducerConfig
-
-_log = logging.getLogger(__name__)
 
 _ATTENTION = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "o_proj"}
 _FEED_FORWARDS = {"first_feed_forward": "feed_forward1", "second_feed_forward": "feed_forward2"}
@@ -45,9 +43,7 @@ def from_tensors(source: Path, config: TransducerConfig, tensors: Tensors, nemot
         for part in ("kernel", "bias") if config.head == "tdt" else ():
             both = np.split(parameters[f"head.{part}"], [-len(config.tdt.durations)], axis=-1)
             parameters[f"head.{part}"], parameters[f"duration_head.{part}"] = both
-    if unused := sorted(name for name in tensors if not name.endswith("num_batches_tracked")):
-        _log.warning("%s: tensors that the model does not use: %s", source, ", ".join(unused))
-    tensors.clear()
+    discard_unused(source, tensors)
     return parameters
 
 

@@ -1,6 +1,5 @@
 """Maps Whisper's parameters to the tensors of transformers' `WhisperForConditionalGeneration`, and back."""
 
-import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,6 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.io.weights import mapping
 from jaxspeech.io.weights.mapping import Links, Tensors
 from jaxspeech.models.whisper.config import WhisperConfig
-
-_log = logging.getLogger(__name__)
 
 _EMBEDDING = "model.decoder.embed_tokens.weight"
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
@@ -48,9 +45,7 @@ def from_tensors(source: Path, config: WhisperConfig, texts: int, tensors: Tenso
         if output is not None and not np.array_equal(tensors.setdefault(_EMBEDDING, output), output):
             raise InputError(f"{source}: proj_out differs from embed_tokens, but Whisper ties the two")
         parameters = mapping.read_parameters(_model(config, texts), tensors)
-    if tensors:
-        _log.warning("%s: tensors that the model does not use: %s", source, ", ".join(sorted(tensors)))
-    tensors.clear()
+    mapping.discard_unused(source, tensors)
     return parameters
 
 

@@ -76,12 +76,9 @@ class WindowFiller:
             _log.info(
                 "each row's language is detected; it is safer to set model.language or a language column"
             )
-        if lent := sorted(
-            each for each in named - {DETECT} if each and model.config.language_of_row(each) != each
-        ):
-            _log.warning(
-                f"the model has no token for {quote_some(lent, _MOST_NAMED)}, so model.language is used"
-            )
+        if lent := [each for each in named - {DETECT} if each and model.config.language_of_row(each) != each]:
+            names = quote_some(sorted(lent), _MOST_NAMED)
+            _log.warning(f"the model has no token for {names}, so model.language is used")
 
     def __call__(self, batch: Batch, position: Position) -> Batch:
         audio, labels = (
@@ -104,23 +101,16 @@ class WindowFiller:
         self, number: int, samples: np.ndarray, room: int, generator: np.random.Generator
     ) -> tuple[np.ndarray, list[int]]:
         controls, shares, own = self._controls, self._shares, self._examples[number]
-        silent, joined, timed, prompted = generator.random(4) < (
-            shares.silent,
-            shares.joined,
-            shares.timed,
-            shares.prompted,
-        )
+        chances = shares.silent, shares.joined, shares.timed, shares.prompted
+        silent, joined, timed, prompted = generator.random(len(chances)) < chances
         if silent or not len(own.labels):
             audio = self._noise(generator) if silent else samples
             return audio, [controls.start, controls.no_speech, controls.end]
+        edges = self._edges(samples) if timed and len(own.labels) < controls.longest_text else None
         # The search allows no first time after a second, so speech that starts later is not timed.
-        timed = (
-            timed
-            and len(own.labels) + 1 <= controls.longest_text
-            and self._edges(samples)[0] <= LATEST_FIRST_TIME
-        )
+        timed = edges is not None and edges[0] <= LATEST_FIRST_TIME
         tokens = controls.prefix(self._language(own), self._model.config.task, timed)
-        tokens += self._segment(own, samples, 0, timed)
+        tokens += self._segment(own, edges if timed else None, 0)
         others = self._neighbours(number, generator)
         if prompted and (spare := min(room - len(tokens) - 2, controls.longest_prompt)) > 0:
             prompt: list[int] = next((other.labels[-spare:].tolist() for other in others), [])
@@ -148,8 +138,8 @@ class WindowFiller:
                 raise
             except InputError:  # The loader names this row when its own turn comes.
                 continue
-            segment, overruns = self._segment(other, clip, start, timed), start + len(clip) > size
-            if overruns:
+            segment = self._segment(other, self._edges(clip) if timed else None, start)
+            if overruns := start + len(clip) > size:
                 # A segment that the window cuts off has only its opening time, from which decoding resumes.
                 last_time = self._controls.first_time + size // FRAME_SAMPLES
                 is_cut = timed and segment[0] <= last_time < segment[-1]
@@ -162,15 +152,11 @@ class WindowFiller:
                 break
         return samples, tokens
 
-    def _segment(self, example: Example, samples: np.ndarray, start: int, timed: bool) -> list[int]:
-        """Returns the tokens of a row whose `samples` begin at the window's sample `start`."""
+    def _segment(self, example: Example, edges: tuple[int, int] | None, start: int) -> list[int]:
+        """Returns the tokens of a row that begins at the window's sample `start`, timed if it has `edges`."""
         text: list[int] = example.labels.tolist()
-        if not timed:
-            return text
-        opening, closing = (
-            self._controls.first_time + start // FRAME_SAMPLES + at for at in self._edges(samples)
-        )
-        return [opening, *text, closing]
+        first = self._controls.first_time + start // FRAME_SAMPLES
+        return [first + edges[0], *text, first + edges[1]] if edges else text
 
     def _edges(self, samples: np.ndarray) -> tuple[int, int]:
         """Returns the frames at which a clip's sound starts and ends."""
