@@ -40,24 +40,31 @@ class Keys:
         `jax.random` uses the flat index instead, which shifts when an inner axis is padded. XLA can also fuse
         the hash into the operation that uses the values.
         """
-        return bits_of_part(self, shape, (None,) * len(shape))
+        return hashed(counters_of_part(self, shape, (None,) * len(shape)))
 
     def uniform(self, shape: tuple[int, ...]) -> Float32[Array, "batch ..."]:
         return (self.bits(shape) >> 8).astype(jnp.float32) / 2**24
 
 
-def bits_of_part(keys: Keys, shape: tuple[int, ...], corner: Sequence[Array | None]) -> UInt32[Array, "..."]:
-    """Draws one block of each row's array of random 32-bit integers, without drawing the whole array.
+def counters_of_part(
+    keys: Keys, shape: tuple[int, ...], corner: Sequence[Array | None]
+) -> UInt32[Array, "batch ..."]:
+    """Numbers one block of each row's array of random integers. Each is drawn by hashing its counter.
 
-    The block has `shape`, and starts at the offsets in `corner`, one for each axis (None means 0). A value
+    The block has `shape`, and starts at the offsets in `corner`, one for each axis (None means 0). A counter
     depends only on the row's key and on its coordinates in the whole array.
     """
     # XLA does not fuse this sum into its users, so it is computed once a row, not once an element.
-    counter = _mix(jax.random.key_data(keys.rows)).sum(axis=-1)
-    for size, start, stride in zip(shape, corner, _STRIDES[: len(shape)], strict=True):
-        places = jnp.arange(size, dtype=jnp.uint32)
-        counter = counter[..., None] + (places if start is None else places + jnp.uint32(start)) * stride
-    return _mix(counter)
+    counter = hashed(jax.random.key_data(keys.rows)).sum(axis=-1)
+    for axis, (size, start) in enumerate(zip(shape, corner, strict=True)):
+        counter = counter[..., None] + axis_counters(axis, size, start)
+    return counter
+
+
+def axis_counters(axis: int, size: int, start: Array | None = None) -> UInt32[Array, " size"]:
+    """Returns what each place along one of a row's axes adds to a counter."""
+    places = jnp.arange(size, dtype=jnp.uint32)
+    return (places if start is None else places + jnp.uint32(start)) * np.uint32(_STRIDES[axis])
 
 
 def fold(keys: Keys | None, label: str | Array) -> Keys | None:
@@ -76,7 +83,7 @@ def fold(keys: Keys | None, label: str | Array) -> Keys | None:
     return Keys(salted(keys.rows), salted(keys.shared))
 
 
-def _mix(word: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+def hashed(word: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     """Hashes 32-bit integers with MurmurHash3's finaliser: each input bit affects every output bit."""
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)

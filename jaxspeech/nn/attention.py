@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float32
+from jaxtyping import Array, Bool, Float, Float32
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import PolicyModule, parameter
 from jaxspeech.core.policy import UNQUANTIZED_SCOPE
 from jaxspeech.core.types import Lengths, Mask
-from jaxspeech.nn.layers import Linear
+from jaxspeech.nn.layers import Linear, NarrowLinear
 from jaxspeech.ops.attention.attend import attend
 from jaxspeech.ops.attention.relative import by_key_position, by_legacy_shift, reached
 from jaxspeech.ops.attention.scores import Queries, Scores, compared
@@ -28,7 +28,7 @@ _LEGACY_POSITIONS = 5000
 class KeyValues(NamedTuple):
     """Attention's concatenated keys and values, their padding mask, and an optional per-query mask."""
 
-    projected: Float32[Array, "*layer batch time double_width"]
+    projected: Float[Array, "*layer batch time double_width"]
     mask: Mask
     allowed: Bool[Array, "#batch #query time"] | None = None
 
@@ -51,8 +51,8 @@ class Heads(PolicyModule):
     on_weights: Callable[[Float32[Array, "batch query time"]], None] | None = None
 
     def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float, bias: bool = True) -> None:
-        self.query = Linear(inputs, width, bias)
-        self.output = Linear(width, width, bias)
+        self.query = NarrowLinear(inputs, width, bias)
+        self.output = NarrowLinear(width, width, bias)
         self.heads = heads
         self.scale = (width // heads) ** -0.5
         self.dropout_rate = dropout_rate
@@ -74,7 +74,10 @@ class Attention(Heads):
 
     def __init__(self, inputs: int, width: int, heads: int, dropout_rate: float) -> None:
         super().__init__(inputs, width, heads, dropout_rate)
-        self.key_value = Linear(inputs, 2 * width)
+        self.key_value = NarrowLinear(inputs, 2 * width)
+
+    def to_cache(self, source: Float32[Array, "rows time input"]) -> Float[Array, "rows time double_width"]:
+        return self.key_value(source).astype(self.key_value.stored_dtype)
 
     def __call__(
         self, inputs: Float32[Array, "rows query input"], source: KeyValues, keys: Keys | None
@@ -86,7 +89,7 @@ class Attention(Heads):
         """
         query = self.query(inputs)
         grouped = self._by_head(query.reshape(source.mask.shape[0], -1, query.shape[-1]))
-        key, value = map(self._by_head, jnp.split(source.projected, 2, axis=-1))
+        key, value = map(self._by_head, jnp.split(source.projected.astype(jnp.float32), 2, axis=-1))
         mixed = self._attend(Scores(grouped * self.scale, key), value, source.mask, keys, source.allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
 
@@ -94,8 +97,8 @@ class Attention(Heads):
 class SelfAttention(Heads):
     def __init__(self, width: int, heads: int, dropout_rate: float, bias: bool = True) -> None:
         super().__init__(width, width, heads, dropout_rate, bias)
-        self.key = Linear(width, width, bias)
-        self.value = Linear(width, width, bias)
+        self.key = Linear(width, width, bias)  # Keys are rounded only once they are centred.
+        self.value = NarrowLinear(width, width, bias)
 
     def __call__(
         self, inputs: Padded, keys: Keys | None, allowed: Bool[Array, "#batch query time"] | None = None

@@ -11,7 +11,7 @@ from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Stackable, parameter
 from jaxspeech.nn.attention import Past, RelativeSelfAttention
-from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, Linear
+from jaxspeech.nn.layers import FeedForward, FrozenBatchNorm, LayerNorm, NarrowLinear
 from jaxspeech.ops.convolution import depthwise_convolution
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.packing import by_frame
@@ -32,11 +32,11 @@ class ConvolutionModule(nnx.Module):
     """
 
     def __init__(self, width: int, taps: int, batch_norm: bool, bias: bool, causal: bool) -> None:
-        self.expand = Linear(width, 2 * width, bias)
+        self.expand = NarrowLinear(width, 2 * width, bias)
         self.kernel = parameter(taps, width, deviation=(3 * taps) ** -0.5)
         self.bias = parameter(width) if bias else None
         self.norm = FrozenBatchNorm(width) if batch_norm else LayerNorm(width)
-        self.output = Linear(width, width, bias)
+        self.output = NarrowLinear(width, width, bias)
         self.shift = (taps - 1) // 2 if causal else 0
 
     def __call__(

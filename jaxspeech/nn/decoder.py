@@ -1,12 +1,12 @@
 """The Transformer decoder, run autoregressively or on all tokens at once."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float32, Int32
+from jaxtyping import Array, Float, Float32, Int32
 
 from jaxspeech.core.bounds import Positive, Rate
 from jaxspeech.core.keys import Keys, fold
@@ -48,7 +48,7 @@ class Decoder(nnx.Module):
         """Projects the encoder's output to every layer's keys and values, once for all decoding steps."""
         values = frames.filled()
         _, projected = scan_layers(
-            self.blocks, lambda block, *_: (None, block.source_attention.key_value(values)), None, None
+            self.blocks, lambda block, *_: (None, block.source_attention.to_cache(values)), None, None
         )
         return KeyValues(projected, frames.mask)
 
@@ -64,7 +64,7 @@ class _Block(Stackable):
         self.dropout_rate = config.dropout
 
     def project(self, stream: Array) -> Array:
-        return self.attention.key_value(self.attention_norm(stream))
+        return self.attention.to_cache(self.attention_norm(stream))
 
     def __call__(self, stream: Array, tokens: KeyValues, frames: KeyValues, keys: Keys | None) -> Array:
         def drop(values: Array, name: str) -> Array:
@@ -99,8 +99,9 @@ class TransformerDecoder(Decoder):
         stream, by_layer = scan_layers(self.blocks, layer, vectors.filled(), keys, source.projected)
         return DecoderOutput(self.head(self.norm(stream)), by_layer)
 
-    def empty_cache(self, rows: int, steps: int) -> Float32[Array, "layer row step double_width"]:
-        return jnp.zeros((self.config.layers, rows, steps, 2 * self.width))
+    def empty_cache(self, rows: int, steps: int) -> Float[Array, "layer row step double_width"]:
+        dtype = cast(_Block, self.blocks).attention.key_value.stored_dtype
+        return jnp.zeros((self.config.layers, rows, steps, 2 * self.width), dtype)
 
     def step(
         self, ids: Int32[Array, " row"], position: Array, cache: Array, source: KeyValues

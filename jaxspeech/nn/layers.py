@@ -1,6 +1,7 @@
 """Basic layers. Each takes and returns float32; only matrix products use mixed precision."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,9 @@ from jaxtyping import Array, Float32, Int32
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.parameters import PolicyModule, parameter, statistic
 from jaxspeech.core.policy import always_float32
-from jaxspeech.ops.attention.softmax import WORTH_KEEPING
 from jaxspeech.ops.dropout import dropout
-from jaxspeech.ops.product import linear
+from jaxspeech.ops.product import linear, stored_dtype, with_narrow_gradient
+from jaxspeech.ops.recomputing import WORTH_KEEPING
 
 
 class LowRank(nnx.Module):
@@ -32,17 +33,20 @@ class LowRank(nnx.Module):
 
 class Linear(PolicyModule):
     lora: LowRank | None = None
+    _narrow = False
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         self.kernel = parameter(inputs, outputs, deviation=(3 * inputs) ** -0.5)
         self.bias = parameter(outputs) if bias else None
 
     def __call__(self, inputs: Float32[Array, "*batch input"]) -> Float32[Array, "*batch output"]:
-        outputs = linear(inputs, self.kernel[...], self.policy)
+        outputs = linear(inputs, self.kernel[...], self.policy, self._narrow)
         if self.lora is not None:
             # Without the name, a stack would save both products for the backward pass, not their sum.
             outputs = checkpoint_name(outputs + self.lora(inputs, self.policy), WORTH_KEEPING)
-        return outputs if self.bias is None else outputs + self.bias[...]
+        if self.bias is None:
+            return outputs
+        return with_narrow_gradient(outputs + self.bias[...], self.policy)
 
     def matrix(self) -> Float32[Array, "input output"]:
         """Returns the weight matrix with any LoRA update added, for ops that multiply by it directly."""
@@ -51,6 +55,17 @@ class Linear(PolicyModule):
             return kernel
         with always_float32():
             return kernel + self.lora.scale * self.lora.down[...] @ self.lora.up[...]
+
+
+class NarrowLinear(Linear):
+    """A linear layer inside a block, whose output an accelerator may keep in bfloat16 to save traffic."""
+
+    _narrow = True
+
+    @property
+    def stored_dtype(self) -> Any:
+        """The dtype in which to cache this layer's outputs, if only products will read them."""
+        return stored_dtype(self.policy)
 
 
 class LayerNorm(nnx.Module):
@@ -104,8 +119,8 @@ class FeedForward(nnx.Module):
         dropout_rate: float,
         bias: bool = True,
     ) -> None:
-        self.expand = Linear(width, hidden, bias)
-        self.contract = Linear(hidden, width, bias)
+        self.expand = NarrowLinear(width, hidden, bias)
+        self.contract = NarrowLinear(hidden, width, bias)
         self.activation = activation
         self.dropout_rate = dropout_rate
 

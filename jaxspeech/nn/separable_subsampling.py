@@ -1,6 +1,7 @@
 """FastConformer's subsampling (Rekesh et al., 2023), whose later convolutions are depthwise separable."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,8 @@ from jaxtyping import Array, Float32
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import parameter
 from jaxspeech.core.types import Lengths, Mask
-from jaxspeech.nn.layers import Linear
-from jaxspeech.nn.subsampling import Factor, by_spans, patches
+from jaxspeech.nn.layers import Linear, NarrowLinear
+from jaxspeech.nn.subsampling import Factor, by_spans, halved
 from jaxspeech.ops.convolution import halving_depthwise_convolution
 from jaxspeech.ops.windows import windows
 
@@ -22,7 +23,7 @@ class SeparableConvolution(nnx.Module):
     def __init__(self, channels: int) -> None:
         self.kernel = parameter(3, 3, channels, deviation=1 / 3)
         self.bias = parameter(channels)
-        self.pointwise = Linear(channels, channels)
+        self.pointwise = NarrowLinear(channels, channels)
 
     def __call__(self, image: Float32[Array, "batch time bin channel"]) -> Array:
         return self.pointwise(halving_depthwise_convolution(image, self.kernel[...]) + self.bias[...])
@@ -66,7 +67,7 @@ class SeparableSubsampling(nnx.Module):
     def _convolve(self, features: Float32[Array, "batch time bin"], real: Mask) -> Array:
         """Runs the convolutions without padding time, and zeroes their outputs outside the `real` frames."""
         image = features[..., None]
-        convolutions: list[Callable[[Array], Array]] = [lambda each: self.first(patches(each)), *self.later]
+        convolutions: list[Callable[[Array], Array]] = [partial(halved, self.first), *self.later]
         for convolution in convolutions:
             image = convolution(jnp.pad(image, ((0, 0), (0, 0), (self._before, 1), (0, 0))))
             taps = windows(real, 3, 2)

@@ -12,7 +12,7 @@ from jaxspeech.core.capabilities import EncoderStates
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Stackable, gathered
-from jaxspeech.ops.attention.softmax import WORTH_KEEPING
+from jaxspeech.ops.recomputing import WORTH_KEEPING, recomputed
 
 
 def stacked(block: Stackable, depth: int) -> Stackable:
@@ -68,6 +68,6 @@ def scan_layers(
     kept = policies.save_from_both_policies(
         policies.dots_with_no_batch_dims_saveable, policies.save_only_these_names(WORTH_KEEPING)
     )
-    lean = jax.checkpoint(step, prevent_cse=False, policy=None if blocks.rematerialize else kept)
+    lean = recomputed(step, None if blocks.rematerialize else kept)
     depth = len(jax.tree.leaves(state)[0])
     return jax.lax.scan(lean, carried, (jnp.arange(depth), state, by_layer))

@@ -11,10 +11,12 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import parameter
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.forms import is_plain, tuned_for_cpu
+from jaxspeech.ops.forms import is_plain, tuned_for_accelerator, tuned_for_cpu
+from jaxspeech.ops.native_convolution import native_convolution
 from jaxspeech.ops.windows import map_spans, window_counts, windows
 
 Factor = Literal[2, 4, 8]
+_TAPS = 3
 # Saved models know the convolutions by these names.
 _CONVOLUTIONS = {2: ("first",), 4: ("first", "second"), 8: ("first", "second", "third")}
 # Frames times channels to subsample at once. The patches are 170 bytes for each: on a CPU they should fit
@@ -46,9 +48,9 @@ class Subsampling(nnx.Module):
     def __call__(self, features: Padded) -> Padded:
         def convolve(span: Array) -> Array:
             first, *others = (getattr(self, name) for name in _CONVOLUTIONS[self.factor])
-            image: Array = first(patches(span[..., None]))
+            image: Array = halved(first, span[..., None])
             for convolution in others:
-                image = convolution(patches(jax.nn.relu(image)))
+                image = halved(convolution, jax.nn.relu(image))
             return image
 
         image = by_spans(convolve, features.filled(), self.factor, self.channels)
@@ -72,7 +74,12 @@ def by_spans(convolve: Callable[[Any], Array], features: Any, factor: Factor, ch
     return map_spans(convolve, features, 2 * factor - 1, factor, budget)
 
 
-def patches(image: Float32[Array, "batch time bin channel"]) -> Float32[Array, "batch frame band patch"]:
-    """Returns the flattened 3 x 3 patches that an unpadded convolution of stride 2 reads."""
-    squares = windows(windows(image, 3, 2, axis=2), 3, 2, axis=1).swapaxes(2, 3)
-    return squares.reshape(*squares.shape[:3], -1)
+def halved(
+    layer: Linear, image: Float32[Array, "batch time bin input"]
+) -> Float32[Array, "batch frame band output"]:
+    """Applies `layer` to flattened 3 x 3 patches, as an unpadded convolution of stride 2."""
+    if tuned_for_accelerator() and min(image.shape[1:3]) >= _TAPS and layer.bias is not None:
+        kernel = layer.matrix().reshape(_TAPS, _TAPS, image.shape[3], -1)
+        return native_convolution(image, kernel, layer.policy, 2, narrow=True) + layer.bias[...]
+    squares = windows(windows(image, _TAPS, 2, axis=2), _TAPS, 2, axis=1).swapaxes(2, 3)
+    return layer(squares.reshape(*squares.shape[:3], -1))

@@ -7,8 +7,9 @@ from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import FLOAT32, always_float32
-from jaxspeech.ops.forms import tuned_for_cpu
-from jaxspeech.ops.product import linear, product_precision
+from jaxspeech.ops.forms import tuned_for_accelerator, tuned_for_cpu
+from jaxspeech.ops.native_convolution import native_convolution
+from jaxspeech.ops.product import linear
 from jaxspeech.ops.windows import resized, windows
 
 _BLOCK = 4
@@ -28,22 +29,7 @@ def depthwise_convolution(inputs: Padded, kernel: Float32[Array, "taps channel"]
     if tuned_for_cpu():
         return inputs.with_values(_shifted_sum(padded, kernel))
     with always_float32():
-        return inputs.with_values(_native(padded, kernel[:, None], FLOAT32))
-
-
-def _native(padded: Array, kernel: Float32[Array, "taps input output"], policy: jmp.Policy) -> Array:
-    padded, kernel = policy.cast_to_compute((padded, kernel))
-    outputs = jax.lax.conv_general_dilated(
-        padded,
-        kernel,
-        window_strides=(1,),
-        padding="VALID",
-        dimension_numbers=("NWC", "WIO", "NWC"),
-        feature_group_count=padded.shape[-1] // kernel.shape[1],
-        precision=product_precision(policy),
-    )
-    widened: Array = policy.cast_to_output(outputs)
-    return widened
+        return inputs.with_values(native_convolution(padded, kernel[:, None], FLOAT32))
 
 
 @jax.custom_vjp
@@ -100,7 +86,7 @@ def grouped_convolution(
     groups, taps, width, _ = kernel.shape
     if not tuned_for_cpu():
         joined = jnp.moveaxis(kernel, 0, 2).reshape(taps, width, -1)
-        return inputs.with_values(_native(_centred(inputs, taps), joined, policy))
+        return inputs.with_values(native_convolution(_centred(inputs, taps), joined, policy))
     batch, time, _ = inputs.values.shape
     blocks = -(-time // _BLOCK)
     padded = resized(_centred(inputs, taps), blocks * _BLOCK + taps - 1)
@@ -124,9 +110,11 @@ def strided_convolution(
     stride: int,
     policy: jmp.Policy,
 ) -> Float32[Array, "batch frame output"]:
-    """Convolves without padding, as a matrix product. The kernel's rows are ordered (tap, channel)."""
+    """Convolves without padding. The kernel's rows are ordered (tap, channel)."""
     batch, time, width = inputs.shape
     taps = len(kernel) // width
+    if tuned_for_accelerator() and time >= taps:
+        return native_convolution(inputs, kernel.reshape(taps, width, -1), policy, stride, narrow=True)
     if tuned_for_cpu() and (taps, stride) == (3, 2) and time >= taps:
         return _paired_convolution(inputs, kernel, policy)
     return linear(windows(inputs, taps, stride).reshape(batch, -1, len(kernel)), kernel, policy)

@@ -8,6 +8,8 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import always_float32
 from jaxspeech.core.types import Lengths, typed
 from jaxspeech.ops import LOG_ZERO
+from jaxspeech.ops.ctc_passes import ctc_log_likelihood
+from jaxspeech.ops.forms import tuned_for_accelerator
 from jaxspeech.ops.labels import are_tokens
 
 
@@ -29,6 +31,8 @@ def ctc_loss(logits: Padded, labels: Padded, blank: int) -> Float32[Array, " bat
     # One more column, because optax needs a label axis even when every transcript is empty.
     labels = Padded(jnp.pad(labels.values, ((0, 0), (0, 1))), jnp.where(feasible, labels.lengths, 0))
     with always_float32():
+        if tuned_for_accelerator():
+            return jnp.where(feasible, -ctc_log_likelihood(logits, labels, blank), 0.0)
         losses = optax.ctc_loss(
             logits.filled(),
             jnp.where(logits.mask, 0.0, 1.0),

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float32
+from jaxtyping import Array, Float32, UInt32
 
-from jaxspeech.core.keys import Keys, bits_of_part
+from jaxspeech.core.keys import Keys, counters_of_part, hashed
 
 
 def dropout(
@@ -23,5 +23,9 @@ def dropout_of_part(values: Array, rate: float, keys: Keys | None, corner: Seque
     """
     if keys is None or rate == 0:
         return values
-    kept = bits_of_part(keys, values.shape[1:], corner) >= np.uint32(rate * 2**32)
+    return dropout_by_counters(values, rate, counters_of_part(keys, values.shape[1:], corner))
+
+
+def dropout_by_counters(values: Array, rate: float, counters: UInt32[Array, "..."]) -> Array:
+    kept = hashed(counters) >= np.uint32(rate * 2**32)
     return jnp.where(kept, values * (1 / (1 - rate)), 0.0)

@@ -1,13 +1,16 @@
 """Selects which implementation of an op is traced: one tuned for CPUs or accelerators, or a portable one."""
 
 from contextlib import AbstractContextManager
+from typing import Literal
 
 import jax
 
 # How JAX names the part of a backward pass that repeats the forward one. Hand-written ones use it too.
 REPEATED_SCOPE = "rematted_computation"
-# A JAX user context is part of jit's cache key, so a trace is never reused under the other value.
-_plain = jax.make_user_context(default_value=False)
+# How many steps of a scan over time make one turn of the loop on an accelerator.
+_UNROLLED_STEPS = 8
+# A JAX user context is part of jit's cache key, so a trace is never reused under another value.
+_target = jax.make_user_context(default_value=None)
 
 
 def plain_forms() -> AbstractContextManager[None]:
@@ -15,7 +18,21 @@ def plain_forms() -> AbstractContextManager[None]:
 
     Use it to export a model that may run on any device.
     """
-    return _plain(True)  # type: ignore[no-any-return]
+    return _target("plain")  # type: ignore[no-any-return]
+
+
+def forms_for(platform: Literal["gpu", "tpu"]) -> AbstractContextManager[None]:
+    """Returns a context in which ops are traced for a device that is not here, with no kernel tried."""
+    return _target(platform)  # type: ignore[no-any-return]
+
+
+def target() -> str:
+    """Returns the platform for which ops are being traced, or "plain"."""
+    return str(_target.value or jax.default_backend())
+
+
+def runs_here() -> bool:
+    return _target.value is None
 
 
 def is_plain() -> bool:
@@ -23,8 +40,17 @@ def is_plain() -> bool:
 
     Array sizes may then be symbolic, so Python code must not branch on them.
     """
-    return bool(_plain.value)
+    return target() == "plain"
 
 
 def tuned_for_cpu() -> bool:
-    return not _plain.value and jax.default_backend() == "cpu"
+    return target() == "cpu"
+
+
+def tuned_for_accelerator() -> bool:
+    return target() in ("gpu", "tpu")
+
+
+def unrolled_steps() -> int:
+    """Returns `unroll` for a scan over time. On an accelerator, each turn of a loop costs launches."""
+    return _UNROLLED_STEPS if tuned_for_accelerator() else 1

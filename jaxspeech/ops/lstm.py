@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import jmp
 from jaxtyping import Array, Bool, Float32
 
+from jaxspeech.ops.forms import unrolled_steps
 from jaxspeech.ops.product import linear
 from jaxspeech.ops.windows import states_before
 
@@ -57,7 +58,8 @@ def _forward(
         return state, (state, gates)
 
     zeros = jnp.zeros((projected.shape[1], len(kernel)))
-    states, gates = jax.lax.scan(step, (zeros, zeros), (projected, real), reverse=reverse)[1]
+    frames = projected, real
+    states, gates = jax.lax.scan(step, (zeros, zeros), frames, reverse=reverse, unroll=unrolled_steps())[1]
     return states[0], (states, gates, real, kernel)
 
 
@@ -73,7 +75,8 @@ def _backward(
         (to_output, to_cell), to_gates = pull((later[0] + frame[3], later[1]))
         return (to_output + linear(to_gates, transposed, policy), to_cell), to_gates
 
-    to_gates = jax.lax.scan(step, (zeros, zeros), (before, gates, real, cotangent), reverse=not reverse)[1]
+    frames = before, gates, real, cotangent
+    _, to_gates = jax.lax.scan(step, (zeros, zeros), frames, reverse=not reverse, unroll=unrolled_steps())
     (to_kernel,) = jax.vjp(lambda weights: linear(before[0], weights, policy), kernel)[1](to_gates)
     return to_gates, None, to_kernel
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Shaped
 
 from jaxspeech.core.types import Lengths, typed
 from jaxspeech.ops.forms import is_plain
+from jaxspeech.ops.recomputing import recomputed
 
 
 @typed
@@ -74,7 +75,7 @@ def map_spans(
     spans = jax.tree.map(lambda array: split_spans(array, size, stride, budget), values)
     if is_plain():
         return function(jax.tree.map(lambda array: array[0], spans))
-    outputs: Array = jax.lax.map(jax.checkpoint(function, prevent_cse=False), spans)
+    outputs: Array = jax.lax.map(recomputed(function), spans)
     rows, time = jax.tree.leaves(values)[0].shape[:2]
     joined = outputs.swapaxes(0, 1).reshape(rows, -1, *outputs.shape[3:])
     return joined[:, : window_slots(time, size, stride)]

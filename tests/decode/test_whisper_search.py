@@ -80,8 +80,7 @@ def test_slots_at_unlike_positions_each_find_what_a_plain_beam_finds(beam):
 
     @jax.jit
     def uncached(frames, row, tokens):
-        decoder = model().decoder
-        return decoder(tokens[None], decoder.memory(frames[row, None]))[0]
+        return model().decoder(tokens[None], frames[row, None], None)[0]
 
     def next_logits(row, tokens):
         return np.asarray(uncached(frames, row, np.resize(tokens, controls.positions)))[len(tokens) - 1]

@@ -9,6 +9,11 @@ from jaxspeech import Padded
 from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
 
 
+@pytest.fixture(autouse=True, params=["cpu", "gpu"])
+def each_backends_form(request, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
+
+
 def brute_force(logits, labels, blank):
     scores = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     paths = itertools.product(range(logits.shape[1]), repeat=len(logits))

@@ -8,14 +8,18 @@ import numpy as np
 import pytest
 
 from jaxspeech import Keys, Padded
+from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import FLOAT32, Precision
-from jaxspeech.nn.layers import gelu
+from jaxspeech.nn.layers import Linear, gelu
+from jaxspeech.nn.subsampling import halved
 from jaxspeech.ops.attention.attend import attend
 from jaxspeech.ops.attention.relative import by_key_position
 from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.convolution import depthwise_convolution, grouped_convolution, strided_convolution
 from jaxspeech.ops.dropout import dropout
-from jaxspeech.ops.product import linear, product
+from jaxspeech.ops.forms import forms_for
+from jaxspeech.ops.native_convolution import native_convolution
+from jaxspeech.ops.product import linear, product, shallow_linear
 from jaxspeech.ops.update import updated_if
 from jaxspeech.ops.windows import map_spans, windows
 
@@ -124,7 +128,7 @@ def test_a_wide_linear_layer():
 
 
 @pytest.mark.parametrize(("taps", "time"), [(3, 3), (3, 9), (3, 12), (2, 7)])
-def test_strided_convolution(taps, time):
+def test_strided_convolution(taps, time, each_backends_form):
     assert_same(
         lambda values, kernel: strided_convolution(values, kernel, 2, FLOAT32),
         lambda values, kernel: jax.lax.conv_general_dilated(
@@ -133,6 +137,44 @@ def test_strided_convolution(taps, time):
         (2, time, 3),
         (taps * 3, 4),
     )
+
+
+def test_subsampling_convolution(each_backends_form):
+    structure = Structure(Linear(27, 4))
+    layouts = ("NHWC", "HWIO", "NHWC")
+
+    def plain(image, kernel, bias):
+        square = kernel.reshape(3, 3, 3, 4)
+        return jax.lax.conv_general_dilated(image, square, (2, 2), "VALID", dimension_numbers=layouts) + bias
+
+    assert_same(
+        lambda image, kernel, bias: halved(structure.bind({"kernel": kernel, "bias": bias}), image),
+        plain,
+        (2, 8, 5, 3),
+        (27, 4),
+        (4,),
+    )
+
+
+def test_shallow_linear(each_backends_form):
+    assert_same(shallow_linear, jnp.matmul, (2, 5, 3), (3, 4))
+
+
+@pytest.mark.parametrize(("precision", "narrow"), [("bf16", False), ("bf16", True), ("f16", True)])
+@pytest.mark.parametrize("kind", ["product", "convolution"])
+def test_on_an_accelerator_only_narrow_bfloat16_results_are_rounded(kind, precision, narrow):
+    """257 products of 16 by 16 add up to a number that bfloat16 cannot hold, and that overflows float16."""
+    policy, inputs = Precision.parse(precision).default, jnp.full((1, 257, 257), 16.0)
+
+    def run(kernel):
+        if kind == "product":
+            return linear(inputs, kernel, policy, narrow)
+        return native_convolution(inputs, kernel[None], policy, narrow=narrow)
+
+    with forms_for("gpu"):
+        outputs, backward = jax.vjp(run, inputs[0, :, :1])
+        assert (backward(inputs[..., :1])[0] == 257 * 256).all()
+    assert (outputs == (256 if narrow and precision == "bf16" else 257) * 256).all()
 
 
 def test_gelu():

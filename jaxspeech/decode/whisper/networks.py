@@ -13,8 +13,8 @@ from jaxspeech.ops.windows import resized
 class Memory(NamedTuple):
     """Attention's keys and values, each laid out as its product with a few queries runs fastest."""
 
-    key: Float[Array, "*layer batch head depth time"]
-    value: Float[Array, "*layer batch head time depth"]
+    key: Float[Array, "batch head depth time"]
+    value: Float[Array, "batch head time depth"]
 
     def resized(self, time: int) -> "Memory":
         return Memory(resized(self.key, time, 3), resized(self.value, time, 2))

@@ -54,8 +54,10 @@ class Whisper(Model):
 
     def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
         """Returns the logits of the first text token. A row that is empty or too long has none."""
-        memory = self.decoder.memory(self.encoder_states(audio).final.values)
-        logits = self.decoder(self._prefix(self._languages(memory)), memory)[:, -1:, : self.vocabulary_size]
+        frames = self.encoder_states(audio).final.values
+        logits = self.decoder(self._prefix(self._languages(frames)), frames, None)[
+            :, -1:, : self.vocabulary_size
+        ]
         return Padded(logits, self._fits(audio.lengths).astype(jnp.int32))
 
     def usable(self, samples: Lengths, labels: Padded) -> Bool[Array, " batch"]:
@@ -73,10 +75,10 @@ class Whisper(Model):
         return {"attention": 1.0}
 
     def loss(self, batch: Batch, keys: Keys | None = None) -> Losses:
-        memory = self.decoder.memory(self.encoder_states(batch.audio, keys).final.values)
+        frames = self.encoder_states(batch.audio, keys).final.values
         tokens, scored = self._sequences(batch)
-        tokens = jnp.where(tokens == self.language, self._languages(memory)[:, None], tokens)
-        logits = self.decoder(tokens[:, :-1], memory, fold(keys, "decoder"))
+        tokens = jnp.where(tokens == self.language, self._languages(frames)[:, None], tokens)
+        logits = self.decoder(tokens[:, :-1], frames, fold(keys, "decoder"))
         # Each token is a row of its own here, because a prompt leaves a gap among those that are scored.
         targets = Padded(tokens[:, 1:].reshape(-1, 1), scored.ravel().astype(jnp.int32))
         by_token = logits.reshape(-1, 1, logits.shape[-1])
@@ -142,12 +144,12 @@ class Whisper(Model):
         finite = jnp.isfinite(logits).all(axis=(1, 2))
         return Emissions(tokens, edges[:, :-1], edges[:, 1:], confidences, finite)
 
-    def _languages(self, memory: Memory) -> Int32[Array, " batch"]:
+    def _languages(self, frames: Float32[Array, "batch time width"]) -> Int32[Array, " batch"]:
         """Returns the token of each row's language: the model's own, or else the one that it detects."""
-        starts = jnp.full((memory.key.shape[1], 1), self.controls.start)
         if self.language != self.controls.unknown_language:
-            return jnp.full(len(starts), self.language)
-        return self._likeliest_language(self.decoder(starts, jax.lax.stop_gradient(memory))[:, 0])
+            return jnp.full(len(frames), self.language)
+        starts = jnp.full((len(frames), 1), self.controls.start)
+        return self._likeliest_language(self.decoder(starts, jax.lax.stop_gradient(frames), None)[:, 0])
 
     def _likeliest_language(self, logits: Float32[Array, "batch vocabulary"]) -> Int32[Array, " batch"]:
         first = self.controls.start + 1

@@ -13,7 +13,7 @@ from jaxspeech.core.parameters import PolicyModule, Stackable, parameter
 from jaxspeech.decode.whisper.networks import Memory
 from jaxspeech.models.whisper.config import StackConfig, WhisperConfig
 from jaxspeech.nn.attention import Heads
-from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear, gelu
+from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear, NarrowLinear, gelu
 from jaxspeech.nn.stack import run_stacked, scan_layers, stacked
 from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.dropout import dropout
@@ -29,11 +29,14 @@ class Attention(Heads):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, width, heads, dropout_rate=0.0)
-        self.key = Linear(width, width, bias=False)
-        self.value = Linear(width, width)
+        self.key = NarrowLinear(width, width, bias=False)
+        self.value = NarrowLinear(width, width)
 
     def memory(self, source: Float32[Array, "batch time width"]) -> Memory:
-        return Memory(self._by_head(self.key(source)).mT, self._by_head(self.value(source)))
+        key, value = (
+            self._by_head(each(source)).astype(each.stored_dtype) for each in (self.key, self.value)
+        )
+        return Memory(key.mT, value)
 
     def queries(
         self, inputs: Float32[Array, "batch query width"]
@@ -46,7 +49,8 @@ class Attention(Heads):
     def __call__(
         self, queries: Array, memory: Memory, allowed: Bool[Array, "1 query time"] | None = None
     ) -> Array:
-        return self.merged(self._attend(Scores(queries, memory.key.mT), memory.value, None, None, allowed))
+        key, value = (array.astype(jnp.float32) for array in memory)
+        return self.merged(self._attend(Scores(queries, key.mT), value, None, None, allowed))
 
 
 class _Block(Stackable):
@@ -148,16 +152,16 @@ class Decoder(nnx.Module):
         )
         self.norm = LayerNorm(config.width)
 
-    def memory(self, frames: Float32[Array, "batch time width"]) -> Memory:
-        """Projects the encoder's output to every layer's keys and values."""
-        memory: Memory = scan_layers(
-            self.blocks, lambda block, *_: (None, block.cross_attention.memory(frames)), None, None
-        )[1]
-        return memory
-
     def __call__(
-        self, tokens: Int32[Array, "batch token"], audio: Memory, keys: Keys | None = None
+        self,
+        tokens: Int32[Array, "batch token"],
+        frames: Float32[Array, "batch time width"],
+        keys: Keys | None,
     ) -> Float32[Array, "batch token vocabulary"]:
+        def layer(
+            block: DecoderBlock, stream: Array, layer_keys: Keys | None, _: None
+        ) -> tuple[Array, Traces]:
+            return block(stream, layer_keys, block.cross_attention.memory(frames))
+
         stream = self.embedding(tokens) + self.positions[: tokens.shape[1]]
-        stream, _ = scan_layers(self.blocks, DecoderBlock.__call__, stream, keys, audio)
-        return self.embedding.logits(self.norm(stream))
+        return self.embedding.logits(self.norm(scan_layers(self.blocks, layer, stream, keys)[0]))

@@ -17,7 +17,7 @@ from jaxspeech.decode.whisper.networks import Memory
 from jaxspeech.models.whisper.network import Attention, Decoder, DecoderBlock, Traces
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.forms import tuned_for_cpu
-from jaxspeech.ops.product import product
+from jaxspeech.ops.product import product, stored_dtype
 
 # These layers take a window's many frames, so they stay as they are.
 _TAKE_AUDIO = ("cross_attention.key", "cross_attention.value")
@@ -35,6 +35,7 @@ class _FewRowLinear(nnx.Module):
         self.policy = _step_policy(policy)
         self.rows = nnx.data(self.policy.cast_to_compute(kernel.T))
         self.bias = nnx.data(bias)
+        self.stored_dtype = stored_dtype(policy)
 
     def __call__(self, inputs: Float32[Array, "slot beam input"]) -> Float32[Array, "slot beam output"]:
         columns = product("oi,ni->on", self.rows, inputs.reshape(-1, inputs.shape[-1]), self.policy)

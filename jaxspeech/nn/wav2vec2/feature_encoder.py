@@ -10,12 +10,12 @@ from jaxtyping import Array, Float32
 
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import PolicyModule, parameter
-from jaxspeech.core.policy import always_float32
 from jaxspeech.core.types import Lengths
 from jaxspeech.nn.layers import LayerNorm, gelu
 from jaxspeech.nn.wav2vec2.config import Wav2Vec2EncoderConfig
 from jaxspeech.ops.convolution import strided_convolution
 from jaxspeech.ops.forms import tuned_for_cpu
+from jaxspeech.ops.product import shallow_linear
 from jaxspeech.ops.windows import map_spans, split_spans, window_counts, window_slots, windows
 
 
@@ -97,8 +97,7 @@ class FeatureEncoder(nnx.Module):
         mean = patches.mean()
 
         def project(centred: Array) -> Array:
-            with always_float32():
-                return jnp.matmul(centred, convolution.kernel[...])
+            return shallow_linear(centred, convolution.kernel[...])
 
         def energy(centred: Array) -> Array:
             return jnp.square(project(centred)).sum(axis=1, keepdims=True)

@@ -8,8 +8,11 @@ from jaxspeech.core.keys import Keys
 from jaxspeech.core.types import Mask, typed
 from jaxspeech.ops.attention.by_heads import attend_by_heads, suits_heads
 from jaxspeech.ops.attention.by_queries import attend_by_queries
+from jaxspeech.ops.attention.fused import attend_in_kernel, suits_kernel
 from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.attention.softmax import seen_keys
+from jaxspeech.ops.attention.trial import Variant, is_trusted
+from jaxspeech.ops.forms import tuned_for_accelerator
 
 
 @typed
@@ -29,7 +32,11 @@ def attend(
     """
     if mask is not None:
         values = jnp.where(mask[:, None, :, None], values, 0.0)
-    form = attend_by_heads if suits_heads(scores) else attend_by_queries
+    variant = Variant(policy, values.shape[3], 0.0 if keys is None else dropout_rate, allowed is not None)
+    if tuned_for_accelerator() and suits_kernel(scores, policy) and is_trusted(variant):
+        form = attend_in_kernel
+    else:
+        form = attend_by_heads if suits_heads(scores) else attend_by_queries
     mixed = form(policy, dropout_rate, scores, values, mask, allowed, keys)
     if allowed is None or (seen := seen_keys(mask, allowed)) is None:
         return mixed

@@ -9,8 +9,9 @@ from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys
 from jaxspeech.ops.attention.scores import Queries, Scores
-from jaxspeech.ops.attention.softmax import WORTH_KEEPING, Block, averaged, gradients, seen_keys
+from jaxspeech.ops.attention.softmax import Block, averaged, gradients, seen_keys
 from jaxspeech.ops.forms import is_plain, tuned_for_cpu
+from jaxspeech.ops.recomputing import WORTH_KEEPING, recomputed
 
 # The most queries that are computed in one piece, and the largest block when there are more.
 _CPU_QUERIES = (512, 192)
@@ -36,7 +37,7 @@ def attend_by_queries(
     if (count := _block_size(queries)) is None:
         return block(Queries(None, queries))
     kept = jax.checkpoint_policies.save_only_these_names(WORTH_KEEPING)
-    lean = jax.checkpoint(lambda first: block(Queries(first, count)), prevent_cse=False, policy=kept)
+    lean = recomputed(lambda first: block(Queries(first, count)), kept)
     blocks = jnp.moveaxis(jax.lax.map(lean, jnp.arange(0, queries, count)), 0, 2)
     return blocks.reshape(*values.shape[:2], -1, values.shape[-1])[:, :, :queries]
 

@@ -13,9 +13,8 @@ from jaxspeech.core.keys import Keys
 from jaxspeech.ops.attention.scores import compared
 from jaxspeech.ops.dropout import dropout_of_part
 from jaxspeech.ops.product import product
+from jaxspeech.ops.recomputing import WORTH_KEEPING
 
-# The `checkpoint_name` of results that rematerialisation should save instead of recomputing.
-WORTH_KEEPING = "attended"
 LOWEST = float(np.finfo(np.float32).min)
 
 

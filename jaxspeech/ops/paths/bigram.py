@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32, Int32
 
+from jaxspeech.ops.forms import unrolled_steps
 from jaxspeech.ops.paths.graph import Graph
 from jaxspeech.ops.paths.sweep import Passes, States, sweep
 
@@ -80,7 +81,7 @@ class UnitModel(ABC):
 
         ends = (last * cotangent[:, None]).sum(axis=0)
         of_ends: Self = jax.grad(lambda model: (model._finals(len(ends)) * ends).sum())(self)
-        return jax.lax.scan(add, of_ends, by_frame)[0]
+        return jax.lax.scan(add, of_ends, by_frame, unroll=unrolled_steps())[0]
 
     def _finals(self, size: int) -> Float32[Array, " unit"]:
         return self.probability(jnp.arange(size), jnp.array(self.blank))

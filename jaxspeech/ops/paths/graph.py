@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float32, Int32
 
 from jaxspeech.ops import LOG_ZERO
+from jaxspeech.ops.forms import unrolled_steps
 from jaxspeech.ops.paths.sweep import Passes, States, sweep
 
 Arc = tuple[int, int, int, float]
@@ -110,7 +111,7 @@ class Graph:
             shares = jax.nn.softmax(jnp.vstack(_ways_in(frame[0], *arcs_in)[1:]), axis=0)
             return counts + shares[1:] * frame[1].ravel(), None
 
-        counts, _ = jax.lax.scan(add, jnp.zeros_like(arcs_in[1]), (before, in_unit))
+        counts, _ = jax.lax.scan(add, jnp.zeros_like(arcs_in[1]), (before, in_unit), unroll=unrolled_steps())
         counts = counts.reshape(-1, *self.units.shape).swapaxes(0, 1)
         nothing: Any = None
         counts, endings = counts * cotangent[:, None, None], endings * cotangent[:, None]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float32
 
+from jaxspeech.ops.forms import unrolled_steps
 from jaxspeech.ops.windows import states_before
 
 # Each node has two CTC states: emitting its unit, and emitting the blank after it.
@@ -58,6 +59,6 @@ def sweep(
         after = jax.tree.map(partial(jnp.where, frame[1][:, None]), after, before)
         return after, (after, jnp.where(frame[1], log_scale, 0))
 
-    last, by_frame = jax.lax.scan(advance, first, (frames, real), reverse=reverse)
+    last, by_frame = jax.lax.scan(advance, first, (frames, real), reverse=reverse, unroll=unrolled_steps())
     after, log_scales = by_frame
     return Sweep(states_before(first, after, reverse), after, last, log_scales.sum(axis=0))

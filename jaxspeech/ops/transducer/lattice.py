@@ -14,6 +14,7 @@ from jaxtyping import Array, Float32
 from jaxspeech.core.padded import mask_of
 from jaxspeech.core.types import Lengths, typed
 from jaxspeech.ops import LOG_ZERO
+from jaxspeech.ops.forms import unrolled_steps
 
 
 class Move(NamedTuple):
@@ -54,7 +55,9 @@ def log_likelihood(
 
     # The nodes of one diagonal, where t + u is fixed, depend only on earlier diagonals.
     diagonals = _by_diagonal(_by_target(arcs, moves, frames))
-    _, sums = jax.lax.scan(step, _LogSum(start, jnp.zeros_like(start)), diagonals[1:])
+    _, sums = jax.lax.scan(
+        step, _LogSum(start, jnp.zeros_like(start)), diagonals[1:], unroll=unrolled_steps()
+    )
     last = jnp.arange(1, len(diagonals))[:, None] == frames + labels
     is_end = last[..., None] & (jnp.arange(positions) == labels[:, None])
     return jnp.where(frames > 0, jnp.where(is_end, sums, 0).sum(axis=(0, 2)), LOG_ZERO)

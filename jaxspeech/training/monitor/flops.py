@@ -32,6 +32,8 @@ def _in_equation(equation: Any) -> int:
     if name in _PRODUCTS:
         left, right, result = (each.aval.shape for each in (*equation.invars[:2], *equation.outvars))
         return 2 * _PRODUCTS[name](left, right, result, settings)
+    if name == "pallas_call":
+        return int(settings["cost_estimate"].flops) if settings["cost_estimate"] else 0
     if name == "cond":
         return max(map(_in_jaxpr, inner))
     return _repeats(name, settings) * sum(map(_in_jaxpr, inner))

@@ -1,0 +1,159 @@
+"""FlashAttention (Dao, 2023) as Pallas kernels, so that the square of scores never reaches memory.
+
+cuDNN's and JAX's own kernels are not used, as none of them can draw our padding-independent dropout.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jmp
+from jax.ad_checkpoint import checkpoint_name
+from jax.sharding import PartitionSpec
+from jaxtyping import Array
+
+from jaxspeech.core.keys import Keys, axis_counters, counters_of_part
+from jaxspeech.ops.attention.scores import Scores
+from jaxspeech.ops.attention.softmax import LOWEST, Average
+from jaxspeech.ops.attention.tiles import Operands, Sweep
+from jaxspeech.ops.dropout import dropout_by_counters
+from jaxspeech.ops.product import stored_dtype
+from jaxspeech.ops.recomputing import WORTH_KEEPING
+from jaxspeech.ops.windows import resized
+
+# Fewer queries or keys than this would leave a tile mostly empty.
+_FEWEST = 32
+# Triton's products need sides that are powers of two, and at least 16.
+_DEPTHS = (16, 32, 64, 128)
+# A TPU holds a head's keys and values in its fast memory, which this many fill.
+_MOST = 8192
+
+
+def suits_kernel(scores: Scores, policy: jmp.Policy) -> bool:
+    """In float32 the kernel would gain little, as its products could not use the tensor cores."""
+    (batch, _, queries, depth), time = scores.query.shape, scores.key.shape[2]
+    fits = min(queries, time) >= _FEWEST and max(queries, time) <= _MOST and depth <= _DEPTHS[-1]
+    mesh = _mesh(scores.query)
+    splits = not mesh.explicit_axes and not mesh.manual_axes and batch % max(mesh.size, 1) == 0
+    return fits and splits and not scores.by_position and policy.compute_dtype != jnp.float32
+
+
+def attend_in_kernel(
+    policy: jmp.Policy,
+    rate: float,
+    scores: Scores,
+    values: Array,
+    mask: Array | None,
+    allowed: Array | None,
+    keys: Keys | None,
+) -> Array:
+    (batch, heads, queries, depth), time = scores.query.shape, scores.key.shape[2]
+    wide = next(size for size in _DEPTHS if size >= depth)
+    learnt = tuple(resized(array, wide, 3) for array in (scores.query, scores.key, values))
+    real = jnp.ones((1, time), bool) if mask is None else mask
+    fixed = Operands(None, None, None, real[:, None, None].astype(jnp.int32))
+    if allowed is not None:
+        square = jnp.broadcast_to(allowed, (len(allowed), queries, time))
+        fixed = fixed._replace(allowed=square[:, None].astype(jnp.int8))
+    if keys is not None and rate:
+        by_query = counters_of_part(keys, (heads, queries), (None, None))[..., None]
+        fixed = fixed._replace(query_counter=by_query, key_counter=axis_counters(2, time)[None, None, None])
+    run = partial(_attend, policy, rate)
+    if (mesh := _mesh(scores.query)).size > 1:
+        # XLA cannot split a kernel over devices by itself.
+        rows = PartitionSpec(mesh.axis_names)
+        specs = jax.tree.map(lambda array: rows if len(array) == batch else PartitionSpec(), (learnt, fixed))
+        run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+    mixed: Array = run(learnt, fixed)
+    return mixed[..., :depth]
+
+
+def _mesh(array: Array) -> Any:
+    ambient = jax.sharding.get_abstract_mesh()
+    return jax.typeof(array).sharding.mesh if ambient.empty else ambient
+
+
+def _dot(left: Array, right: Array, axes: tuple[int, int]) -> Array:
+    """Multiplies two tiles in the dtype of `right`, summing over one axis of each."""
+    numbers = ((axes[:1], axes[1:]), ((), ()))
+    return jax.lax.dot_general(left.astype(right.dtype), right, numbers, "default", jnp.float32)
+
+
+def _seen(tile: Operands) -> Array:
+    seen: Array = (tile.mask if tile.allowed is None else tile.mask * tile.allowed.astype(jnp.int32)) != 0
+    return seen
+
+
+def _dropped(rate: float, tile: Operands, weights: Array) -> Array:
+    if tile.query_counter is None:
+        return weights
+    return dropout_by_counters(weights, rate, tile.query_counter + tile.key_counter)
+
+
+def _add_to_average(rate: float, tile: Operands, before: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+    """Adds a tile of keys to an online softmax, which rescales its sums whenever the peak rises."""
+    mixed, old_peak, total = before
+    scores = jnp.where(_seen(tile), _dot(tile.query, tile.key, (1, 1)), LOWEST)
+    peak = jnp.maximum(old_peak, scores.max(axis=1, keepdims=True))
+    weights, shrink = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
+    mixed = shrink * mixed + _dot(_dropped(rate, tile, weights), tile.values, (1, 0))
+    return mixed, peak, shrink * total + weights.sum(axis=1, keepdims=True)
+
+
+def _weights_and_gradient(rate: float, tile: Operands) -> tuple[Array, Array]:
+    """Returns a tile's weights after dropout, and the gradient of its scores."""
+    scores = _dot(tile.query, tile.key, (1, 1))
+    weights = jnp.where(_seen(tile), jnp.exp(scores - tile.peak - tile.log_total), 0.0)
+    dropped = _dropped(rate, tile, weights)
+    return dropped, dropped * _dot(tile.cotangent, tile.values, (1, 1)) - weights * tile.shared
+
+
+def _add_to_query(rate: float, tile: Operands, before: tuple[Array]) -> tuple[Array]:
+    return (before[0] + _dot(_weights_and_gradient(rate, tile)[1], tile.key, (1, 0)),)
+
+
+def _add_to_key_and_values(rate: float, tile: Operands, before: tuple[Array, Array]) -> tuple[Array, Array]:
+    dropped, to_scores = _weights_and_gradient(rate, tile)
+    return before[0] + _dot(to_scores, tile.query, (0, 0)), before[1] + _dot(dropped, tile.cotangent, (0, 0))
+
+
+def _product_flops(operands: Operands) -> int:
+    return int(2 * operands.query.size * operands.key.shape[2])
+
+
+def _forward(policy: jmp.Policy, rate: float, learnt: Any, fixed: Operands) -> tuple[Array, Any]:
+    # A stack then saves these, and not the projections that they come from, which may be float32.
+    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(learnt))
+    operands = Operands(*rounded, *fixed[len(learnt) :])
+    sweep = Sweep(
+        "attention",
+        "query",
+        [(operands.query.shape[3], 0.0), (1, LOWEST), (1, 0.0)],
+        partial(_add_to_average, rate),
+        lambda mixed, peak, total: (mixed / total, peak, jnp.log(total)),
+    )
+    dtypes = stored_dtype(policy), jnp.float32, jnp.float32
+    average = Average(*sweep(operands, dtypes, 2 * _product_flops(operands))).kept()
+    return average.mixed.astype(jnp.float32), (operands, average)
+
+
+def _backward(policy: jmp.Policy, rate: float, saved: Any, cotangent: Array) -> tuple[Any, None]:
+    """One kernel gives the queries' gradient and another the rest, so that no sum needs atomics."""
+    operands, average = saved
+    rounded = policy.cast_to_compute(cotangent)
+    pull = average.pulled(rounded.astype(jnp.float32))._replace(cotangent=rounded)
+    operands, zeros, dtype = (
+        operands._replace(**pull._asdict()),
+        (cotangent.shape[3], 0.0),
+        stored_dtype(policy),
+    )
+    by_query = Sweep("attention_to_queries", "query", [zeros], partial(_add_to_query, rate))
+    by_key = Sweep("attention_to_keys", "key", [zeros, zeros], partial(_add_to_key_and_values, rate))
+    flops = _product_flops(operands)
+    found = *by_query(operands, [dtype], flops), *by_key(operands, [dtype, dtype], 3 * flops)
+    return tuple(gradient.astype(jnp.float32) for gradient in found), None
+
+
+_attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
+_attend.defvjp(_forward, _backward)

@@ -1,0 +1,114 @@
+"""Runs a Pallas kernel over the tiles of attention's square of queries and keys, on a GPU or a TPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas
+from jax.experimental.pallas import triton
+from jaxtyping import Array
+
+from jaxspeech.ops.forms import target
+
+Axis = Literal["query", "key"]
+
+# The side of a tile. On a CPU, kernels are only interpreted, for tests.
+_SIDES = {"gpu": 64, "tpu": 256, "cpu": 16}
+
+
+def tile_side() -> int:
+    return _SIDES[target()]
+
+
+class Operands(NamedTuple):
+    """A kernel's inputs, each shaped (batch or 1, head or 1, rows, columns), or one tile of each."""
+
+    query: Any
+    key: Any
+    values: Any
+    mask: Any
+    allowed: Any = None
+    query_counter: Any = None
+    key_counter: Any = None
+    cotangent: Any = None
+    shared: Any = None
+    peak: Any = None
+    log_total: Any = None
+
+
+_BY_QUERY, _BY_KEY, _ACROSS = ("query", None), ("key", None), (None, "key")
+# What each operand's rows and columns stand for.
+_AXES = Operands(_BY_QUERY, _BY_KEY, _BY_KEY, _ACROSS, ("query", "key"), _BY_QUERY, _ACROSS, *[_BY_QUERY] * 4)
+
+
+class Sweep(NamedTuple):
+    """A kernel that keeps a tile's worth of the `outer` axis, and folds in the tiles along the other one.
+
+    Each of the float32 accumulators has a width and a first value. `finish` turns them into as many results.
+    """
+
+    name: str
+    outer: Axis
+    accumulators: Sequence[tuple[int, float]]
+    fold: Callable[[Operands, Any], Any]
+    finish: Callable[..., Sequence[Array]] = lambda *accumulators: accumulators
+
+    def __call__(self, operands: Operands, dtypes: Sequence[Any], flops: int) -> list[Array]:
+        side, (batch, heads) = tile_side(), operands.query.shape[:2]
+        count, padded = getattr(operands, self.outer).shape[2], _each(_padded, operands)
+        rows = getattr(padded, self.outer).shape[2]
+        results = [
+            jax.ShapeDtypeStruct((batch, heads, rows, width), dtype)
+            for (width, _), dtype in zip(self.accumulators, dtypes, strict=True)
+        ]
+        found = pallas.pallas_call(
+            self._kernel,
+            results,
+            grid=(rows // side, heads, batch),
+            in_specs=[_each(self._block, padded)],
+            out_specs=[self._block(result, (self.outer, None)) for result in results],
+            compiler_params=triton.CompilerParams(num_warps=4, num_stages=2) if target() == "gpu" else None,
+            cost_estimate=pallas.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0),
+            interpret=target() == "cpu",
+            name=self.name,
+        )(padded)
+        return [result[:, :, :count] for result in found]
+
+    def _block(self, array: Any, axes: Sequence[Axis | None]) -> pallas.BlockSpec:
+        tiled, (batch, heads, *sizes) = [axis == self.outer for axis in axes], array.shape
+
+        def place(tile: Array, head: Array, row: Array) -> tuple[Any, ...]:
+            return row if batch > 1 else 0, head if heads > 1 else 0, *(tile if cut else 0 for cut in tiled)
+
+        shape = [tile_side() if cut else size for cut, size in zip(tiled, sizes, strict=True)]
+        return pallas.BlockSpec((None, None, *shape), place)
+
+    def _kernel(self, blocks: Operands, *results: Any) -> None:
+        side, inner = tile_side(), "key" if self.outer == "query" else "query"
+        held = _each(lambda block, axes: block if inner in axes else block[...], blocks)
+
+        def step(index: Array, accumulators: Any) -> Any:
+            span = pallas.ds(pallas.multiple_of(index * side, side), side)
+
+            def tile(block: Any, axes: Sequence[Axis | None]) -> Any:
+                rows, columns = (span if axis == inner else slice(None) for axis in axes)
+                return block[rows, columns] if inner in axes else block
+
+            return self.fold(_each(tile, held), accumulators)
+
+        first = tuple(jnp.full((side, width), value, jnp.float32) for width, value in self.accumulators)
+        last = jax.lax.fori_loop(0, getattr(blocks, inner).shape[0] // side, step, first)
+        for result, value in zip(results, self.finish(*last), strict=True):
+            result[...] = value.astype(result.dtype)
+
+
+def _each(function: Callable[[Any, Any], Any], operands: Operands) -> Operands:
+    pairs = zip(operands, _AXES, strict=True)
+    return Operands(*(None if operand is None else function(operand, axes) for operand, axes in pairs))
+
+
+def _padded(array: Array, axes: Sequence[Axis | None]) -> Array:
+    side = tile_side()
+    ends = [-size % side if axis else 0 for size, axis in zip(array.shape[2:], axes, strict=True)]
+    return jnp.pad(array, [(0, end) for end in (0, 0, *ends)])

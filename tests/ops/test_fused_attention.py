@@ -1,0 +1,116 @@
+"""The attention kernels, interpreted on a CPU, and the trial that guards them on a real device."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxspeech import Keys
+from jaxspeech.core.policy import FLOAT32, Precision
+from jaxspeech.ops.attention import attend as choice, fused, trial
+from jaxspeech.ops.attention.scores import Scores
+from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.forms import forms_for
+
+BFLOAT16 = Precision.parse("bf16").default
+KEYS = Keys.derive(0, 0, jnp.arange(4))
+MASK = jnp.arange(37) < np.array([[37], [17], [1], [0]])
+ALLOWED = {
+    "all": None,
+    "causal": jnp.tri(33, 37, dtype=bool)[None],
+    "chunks": jnp.broadcast_to(np.arange(37) // 20 == np.arange(33)[:, None] // 20, (4, 33, 37)),
+}
+
+
+def arrays():
+    generator = np.random.default_rng(0)
+    return [generator.standard_normal((4, 2, size, 6), np.float32) for size in (33, 37, 37, 33)]
+
+
+def both_passes(function):
+    def passes(query, key, values, cotangent):
+        mixed, backward = jax.vjp(function, query, key, values)
+        return mixed, *backward(cotangent)
+
+    return jax.jit(passes)
+
+
+def attention(policy, rate=0.0, allowed=None):
+    return both_passes(
+        lambda query, key, values: choice.attend(
+            Scores(query, key), values, MASK, policy, rate, KEYS, allowed
+        )
+    )
+
+
+def textbook(rate=0.0, allowed=None):
+    seen = MASK[:, None, None] & (True if allowed is None else allowed[:, None])
+    return both_passes(
+        lambda query, key, values: dropout(jax.nn.softmax(query @ key.mT, where=seen), rate, KEYS) @ values
+    )
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    monkeypatch.setattr(choice, "tuned_for_accelerator", lambda: True)
+    yield
+    trial._passes.cache_clear()
+
+
+@pytest.fixture
+def always_fused(interpreted, monkeypatch):
+    monkeypatch.setattr(choice, "suits_kernel", lambda *_: True)
+    monkeypatch.setattr(choice, "is_trusted", lambda _: True)
+
+
+@pytest.mark.parametrize(("rate", "allowed"), [(0.0, "all"), (0.3, "causal"), (0.3, "chunks")])
+def test_the_kernels_give_the_textbooks_outputs_dropout_and_gradients(rate, allowed, always_fused):
+    ours, plain = attention(FLOAT32, rate, ALLOWED[allowed]), textbook(rate, ALLOWED[allowed])
+    for found, expected in zip(ours(*arrays()), plain(*arrays()), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_each_device_runs_the_kernels_on_its_own_rows(always_fused):
+    rows = NamedSharding(Mesh(jax.devices(), ("data",)), PartitionSpec("data"))
+    spread = jax.device_put(arrays(), rows)
+    compiled = attention(FLOAT32, 0.3, ALLOWED["causal"]).lower(*spread).compile()
+    assert "all-gather" not in compiled.as_text() and "all-reduce" not in compiled.as_text()
+    for found, expected in zip(compiled(*spread), textbook(0.3, ALLOWED["causal"])(*arrays()), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(("backend", "platform", "call"), [("gpu", "cuda", "triton"), ("tpu", "tpu", "tpu")])
+def test_the_kernels_lower_for_accelerators(backend, platform, call):
+    with forms_for(backend):
+        traced = attention(BFLOAT16, 0.3, ALLOWED["causal"]).trace(*arrays())
+        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+    assert sum(call in line.split("(")[0] for line in lines if "stablehlo.custom_call" in line) == 3
+
+
+def forgets_the_mask(monkeypatch):
+    monkeypatch.setattr(fused, "_seen", lambda tile: tile.mask >= 0)
+
+
+def has_a_gradient_of_nan(monkeypatch):
+    monkeypatch.setattr(fused, "_add_to_query", lambda rate, tile, before: (before[0] + np.nan,))
+
+
+def does_not_compile(monkeypatch):
+    monkeypatch.setattr(fused, "_dot", None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "warning"),
+    [(forgets_the_mask, "is wrong"), (has_a_gradient_of_nan, "is wrong"), (does_not_compile, "fails")],
+)
+def test_a_faulty_kernel_is_caught_once_and_gives_way(fault, warning, interpreted, monkeypatch, caplog):
+    fault(monkeypatch)
+    for _ in range(2):
+        assert "pallas_call" not in str(attention(BFLOAT16).trace(*arrays()).jaxpr)
+    assert caplog.text.count(f"kernel {warning} on this device") == 1
+
+
+def test_a_sound_kernel_is_used(interpreted, caplog):
+    assert "pallas_call" in str(attention(BFLOAT16, 0.1).trace(*arrays()).jaxpr)
+    assert not caplog.text
