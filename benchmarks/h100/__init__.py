@@ -1,0 +1,1 @@
+"""Compiles the models for an H100 on a machine that has none, and counts what they would do."""
