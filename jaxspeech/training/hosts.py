@@ -14,7 +14,7 @@ from jaxspeech.core.errors import InputError, Unavailable, as_input_error, first
 from jaxspeech.training.leaving import leaving_on_failure
 
 _HEARTBEAT_SECONDS = 60
-_SMALLEST_MESSAGE = 1024
+_SHORT_BYTES = 1024
 
 
 @contextmanager
@@ -43,13 +43,12 @@ def exchange(value: Any) -> list[Any]:
     """
     if jax.process_count() == 1:
         return [value]
-    message = b"" if value is None else json.dumps(value).encode()
-    sizes = multihost_utils.process_allgather(np.int32(len(message)))
-    if not sizes.any():
-        return [None] * len(sizes)
-    room = max(_SMALLEST_MESSAGE, 1 << int(sizes.max()).bit_length())  # powers of two limit recompiling
-    messages = multihost_utils.process_allgather(np.frombuffer(message.ljust(room), np.uint8))
-    return [json.loads(row.tobytes()) if size else None for row, size in zip(messages, sizes, strict=True)]
+    # Most values are short and need one all-gather. A long one sends its size first, in place of the list.
+    message = json.dumps([value]).encode()
+    found = _all_gather(message if len(message) <= _SHORT_BYTES else b"%d" % len(message), _SHORT_BYTES)
+    if sizes := [each for each in found if isinstance(each, int)]:
+        found = _all_gather(message, 1 << max(sizes).bit_length())  # powers of two limit recompiling
+    return [each for (each,) in found]
 
 
 @contextmanager
@@ -75,6 +74,12 @@ def require_same(values: Mapping[str, Any]) -> None:
     for process, other in enumerate(others, start=1):
         if differing := [name for name in first | other if first.get(name) != other.get(name)]:
             raise InputError(f"processes 0 and {process} differ in {', '.join(differing)}; all must be alike")
+
+
+def _all_gather(message: bytes, room: int) -> list[Any]:
+    """Gathers and parses each process's JSON `message`, which is sent padded to `room` bytes."""
+    rows = multihost_utils.process_allgather(np.frombuffer(message.ljust(room), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
 
 
 def _initialize(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -3,23 +3,24 @@
 import logging
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import psutil
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.io.loading import LoadedBatch, Position
+from jaxspeech.io.loading import Position
 from jaxspeech.training import hosts
+from jaxspeech.training.burst import Burst, FinishedStep, longest_burst
 from jaxspeech.training.config import Interval, epochs_in
+from jaxspeech.training.feed import Feed
 from jaxspeech.training.memory import if_out_of_memory
 from jaxspeech.training.monitor.metrics import MetricsLog, overflowed
 from jaxspeech.training.monitor.profiler import Profiler
 from jaxspeech.training.monitor.progress import Progress
-from jaxspeech.training.monitor.speed import peak_flops, speed_facts
+from jaxspeech.training.monitor.speed import peak_flops
 from jaxspeech.training.monitor.summaries import Monitor
 from jaxspeech.training.monitor.writer import Callback
 from jaxspeech.training.run import Run, ValidationResult
@@ -56,8 +57,7 @@ class _Loop:
         self._step, self._position = max(saver.steps, default=0), position
         self._monitor = monitor
         self._validation = Validation(run, self._step, lambda: signals.received, monitor)
-        self._signal, self._save_seconds = 0, 0.0
-        self._warned: set[str] = set()
+        self._signal, self._skipped_in_a_row, self._save_seconds = 0, 0, 0.0
         with hosts.together():
             self._metrics = MetricsLog(run.folder.metrics if hosts.is_main() else None, self._step)
 
@@ -92,83 +92,74 @@ class _Loop:
             _log.warning("train.profile: no profile is taken, as the steps to come are %s", to_come)
 
     def _take_steps(self) -> None:
-        run, main = self._run, hosts.is_main()
-        progress = Progress(self._step, run.steps, self._settings.log_every, shown=main)
-        profiler = Profiler(self._settings.profile if main else None, run.folder.path / "tensorboard")
+        run, settings, main = self._run, self._settings, hosts.is_main()
+        progress = Progress(self._step, run.steps, settings.log_every, shown=main)
+        profiler = Profiler(settings.profile if main else None, run.folder.path / "tensorboard")
         peak = peak_flops(run)  # measured before the loader's threads compete for the cores
-        stream = run.batches(self._position, run.steps - self._step)
-        with closing(stream), progress, closing(profiler):
+        feed = Feed(run.batches(self._position, run.steps - self._step), run.trainer, settings.memory_gb)
+        most = 1  # until a step has been timed
+        with closing(feed), progress, closing(profiler):
             while not (self._over or self._signal):
                 profiler.before_step(self._step + 1)
-                with jax.profiler.StepTraceAnnotation("train", step_num=self._step + 1):
-                    record, unreadable = self._take_step(stream, peak)
-                progress.update(record)
-                self._after_step(record, unreadable)
+                steps = self._take_burst(feed, most, peak)
+                for step in steps:
+                    self._summarize(step)
+                    progress.update(step.record)
+                self._after_burst(steps)
+                skips_left = settings.max_skipped - self._skipped_in_a_row
+                most = min(longest_burst(steps[-1].record["step_seconds"]), skips_left)
         self._saver.wait()
 
-    def _take_step(self, stream: Iterator[LoadedBatch], peak: float) -> tuple[dict[str, Any], list[str]]:
-        run, trainer, asked = self._run, self._run.trainer, time.perf_counter()
-        with hosts.together():
-            loaded = next(stream)
-            waited = time.perf_counter() - asked
-        compile_seconds = trainer.compile_seconds
+    def _take_burst(self, feed: Feed, most: int, peak: float) -> list[FinishedStep]:
+        """Dispatches up to `most` steps, loads the next batches while they run, and only then waits."""
+        run, burst = self._run, Burst(self._run, feed)
         with if_out_of_memory(
-            f"step {self._step + 1} ran out of memory; set train.accumulate=auto, with a lower "
-            f"train.memory_gb if need be, or lower {run.size_keys} in a new run"
+            f"training ran out of memory at or soon after step {self._step + 1}; set train.accumulate=auto, "
+            f"with a lower train.memory_gb if need be, or lower {run.size_keys} in a new run"
         ):
-            # Fetching the metrics waits for only one device, so wait for all of them first.
-            metrics = jax.device_get(jax.block_until_ready(trainer.step(loaded.batch)))
-        seconds = time.perf_counter() - asked - (trainer.compile_seconds - compile_seconds)
-        self._step, self._position = self._step + 1, loaded.position
-        unreadable = self._share_news(loaded.unreadable, loaded.warnings)
-        times = {"data_wait_seconds": waited, "step_seconds": seconds, "save_seconds": self._save_seconds}
-        self._save_seconds = 0.0
-        record = _step_record(run, loaded, metrics, len(unreadable))
-        record |= speed_facts(record, trainer.last_flops, seconds, peak)
+            for batch in feed.take(most):
+                self._step, self._position = self._step + 1, batch.loaded.position
+                with jax.profiler.StepTraceAnnotation("train", step_num=self._step):
+                    burst.dispatch(batch)
+                if not run.tolerates(batch.loaded.unreadable):
+                    break
+                run.leave_out(batch.loaded.unreadable)
+                # A compilation can take minutes, so signals are looked at after each.
+                if self._must_pause or burst.has_compiled:
+                    break
+            feed.fill(lambda: self._signals.received)
+            return burst.finish(peak)
+
+    def _summarize(self, step: FinishedStep) -> None:
         began = time.perf_counter()
-        record |= self._monitor.after_step(record, loaded.batch, metrics["squared_norms"])
-        times["summary_seconds"] = time.perf_counter() - began
-        return record | {name: round(value, 6) for name, value in times.items()}, unreadable
-
-    def _share_news(self, unreadable: list[str], warnings: list[str]) -> list[str]:
-        """Exchanges stop signals, warnings and unreadable rows between hosts, and logs the new warnings.
-
-        `unreadable` has a message for each row that this host failed to load. Returns those of all hosts.
-        """
-        own = [self._signals.received, unreadable, warnings]
-        news = list(filter(None, hosts.exchange(own if any(own) else None)))
-        self._signal = max((number for number, _, _ in news), default=0)
-        for warning in sorted({warning for _, _, warnings in news for warning in warnings} - self._warned):
-            self._warned.add(warning)
-            _log.warning("%s", warning)
-        return [problem for _, problems, _ in news for problem in problems]
+        step.record.update(self._monitor.after_step(step.record, step.loaded.batch, step.metrics))
+        times = {"save_seconds": self._save_seconds, "summary_seconds": time.perf_counter() - began}
+        step.record.update({name: round(value, 6) for name, value in times.items()})
+        self._save_seconds = 0.0
 
     def _signalled(self) -> bool:
-        self._share_news([], [])
+        """Returns whether any host has received a stop signal. All hosts must call it."""
+        self._signal = max(hosts.exchange(self._signals.received))
         return bool(self._signal)
 
-    def _after_step(self, record: dict[str, Any], unreadable: list[str]) -> None:
+    def _after_burst(self, steps: list[FinishedStep]) -> None:
+        """Logs the steps, and then validates, saves or stops, which only a burst's last step can call for."""
         run, saver, scores = self._run, self._saver, self._validation.scores
-        unvalidated = None
-        if self._validation_due:
-            try:
-                record |= self._validation.record(self._step)
-            except Exception as error:  # save the step first; a resumed run repeats the validation
-                if jax.process_count() > 1 and not isinstance(error, InputError):
-                    raise  # the other hosts may not have failed, so they cannot save together
-                unvalidated = error
-            self._signalled()
-        self._monitor.recorded(record)
-        failure = _skipped_steps_error(run, record)
+        record, unreadable = steps[-1].record, steps[-1].loaded.unreadable
+        unvalidated = self._validate(record) if self._validation_due else None
+        self._signalled()
+        for step in steps:
+            self._monitor.recorded(step.record)
+        self._skipped_in_a_row = int(run.trainer.state.skipped_in_a_row) if record["skipped"] else 0
+        failure = _skipped_steps_error(run, record, self._skipped_in_a_row)
         too_many_bad = not run.tolerates(unreadable)
         ending = self._over or bool(self._signal or unvalidated) or too_many_bad
-        worth_keeping = self._step in saver.best(self._step, scores) or saver.is_milestone(self._step)
-        saving = ending or worth_keeping or self._is_due(self._settings.save_every)
+        saving = ending or self._save_due or self._step in saver.best(self._step, scores)
         with hosts.together():
             run.folder.check_lock()
             saver.check()
             # No checkpoint may get ahead of the log, or a resumed run would leave a gap in it.
-            self._metrics.write(record, durably=saving or bool(failure))
+            self._metrics.write([step.record for step in steps], durably=saving or bool(failure))
         if saving and not failure:
             began = time.perf_counter()
             saver.save(self._step, self._position, scores)
@@ -177,7 +168,19 @@ class _Loop:
             saver.wait()
         if stopping := failure or unvalidated:
             raise stopping
-        run.leave_out(unreadable)
+        if too_many_bad:
+            run.leave_out(unreadable)
+
+    def _validate(self, record: dict[str, Any]) -> Exception | None:
+        """Adds a validation's metrics to `record`, or returns the error to raise once the step is saved."""
+        self._run.trainer.scaled_gradients = {}  # Validation may need their memory.
+        try:
+            record |= self._validation.record(self._step)
+        except Exception as error:  # a resumed run repeats the validation
+            if jax.process_count() > 1 and not isinstance(error, InputError):
+                raise  # the other hosts may not have failed, so they cannot save together
+            return error
+        return None
 
     def _settle_model(self, already_saved: bool) -> None:
         """Saves and validates the final model if necessary. After an early stop, that is the best checkpoint.
@@ -215,21 +218,26 @@ class _Loop:
     def _over(self) -> bool:
         return self._step == self._run.steps or self._out_of_patience
 
+    @property
+    def _save_due(self) -> bool:
+        return self._is_due(self._settings.save_every) or self._saver.is_milestone(self._step)
 
-def _step_record(run: Run, loaded: LoadedBatch, metrics: dict[str, Any], unreadable: int) -> dict[str, Any]:
-    facts = run.step_facts(loaded, metrics, unreadable)
-    return {
-        "step": int(metrics.pop("step")),
-        "epoch": loaded.position.epoch,
-        **{name: value.item() for name, value in metrics.items() if not value.ndim},
-        **facts,
-        "compilations": run.trainer.compilations,
-        "host_memory_gb": round(psutil.Process().memory_info().rss / 1e9, 4),
-    }
+    @property
+    def _must_pause(self) -> bool:
+        """Whether the step just dispatched must finish before the next is dispatched. All hosts agree."""
+        step, profile = self._step, self._settings.profile
+        return (
+            step % self._settings.log_every == 0
+            or self._validation_due
+            or self._save_due
+            or self._monitor.needs_state(step)
+            or (profile is not None and step in (profile[0] - 1, profile[1]))
+            # One of several hosts must go on to the agreed step, as the others know nothing of its signal.
+            or (jax.process_count() == 1 and bool(self._signals.received))
+        )
 
 
-def _skipped_steps_error(run: Run, record: dict[str, Any]) -> InputError | None:
-    count = int(run.trainer.state.skipped_in_a_row) if record["skipped"] else 0
+def _skipped_steps_error(run: Run, record: dict[str, Any], count: int) -> InputError | None:
     if count < run.config.train.max_skipped:
         return None
     cause = (

@@ -86,7 +86,7 @@ class Run(ABC):
     def pipeline(self) -> list[tuple[str, str]]:
         """Returns the name and a description of each stage of the data pipeline, for TensorBoard."""
 
-    def step_facts(self, loaded: LoadedBatch, metrics: dict[str, Any], unreadable: int) -> dict[str, Any]:
+    def step_facts(self, loaded: LoadedBatch, metrics: dict[str, Any]) -> dict[str, Any]:
         """Returns extra metrics that this kind of run adds to a step's line of metrics.jsonl."""
         return {}
 

@@ -17,6 +17,7 @@ from jaxspeech.core.trainable import Losses, Trainable
 from jaxspeech.core.types import Count, Scalar
 from jaxspeech.nn.lora import with_dropout
 from jaxspeech.ops.update import updated_if
+from jaxspeech.training.monitor.gradients import layer_squares
 from jaxspeech.training.optimizer import Schedule
 
 _FIRST_SCALE = 2.0**15
@@ -99,6 +100,7 @@ class TrainStep:
             "loss": loss,
             "grad_norm": norm,
             "squared_norms": squares,
+            "layer_squares": layer_squares(gradients, self.structure.is_stacked, wanted=~finite),
             "learning_rate": self.schedule(state.updates),
             "loss_scale": state.loss_scale.scale,
             "skipped": ~applied,

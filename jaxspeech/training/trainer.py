@@ -3,11 +3,12 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.parameters import Parameters, Structure
@@ -17,10 +18,21 @@ from jaxspeech.training.memory import if_out_of_memory, trim_heap
 from jaxspeech.training.mesh import Placement
 from jaxspeech.training.monitor.flops import count_flops
 from jaxspeech.training.optimizer import make_optimizer, make_schedule
-from jaxspeech.training.step import TrainStep, initial_state
+from jaxspeech.training.step import TrainState, TrainStep, initial_state
 
 _HALVES = {"bf16": jnp.bfloat16, "f16": jnp.float16}
 _NO_ROOM = "the weights and the optimiser's state do not fit in the memory that is free; is it in other use?"
+
+
+class PlacedBatch(NamedTuple):
+    """This host's rows of a batch (`own`), and the whole batch on the devices, split into micro-batches."""
+
+    own: Any
+    sharded: Any
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.own))
 
 
 class Trainer:
@@ -58,8 +70,14 @@ class Trainer:
         step = TrainStep(
             structure, optimizer, schedule, config.seed, placement.mesh.abstract_mesh, config.lora.dropout
         )
+
+        # The gradients overwrite `spare`, or else each step in flight could hold memory for its own.
+        def train_step(state: TrainState, frozen: Parameters, batch: Any, spare: Any = None) -> Any:
+            return step.train_step(state, frozen, batch)
+
         outputs = (shardings, placement.replicated, shardings.trained)
-        self.jitted_step = jax.jit(step.train_step, donate_argnums=0, out_shardings=outputs)
+        self.jitted_step = jax.jit(train_step, donate_argnums=(0, 3), keep_unused=True, out_shardings=outputs)
+        self._zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=shardings.trained)
         self.scaled_gradients: Parameters = {}
         self._accumulations: dict[object, int] = {}
         self._accumulate = 1 if config.train.accumulate == "auto" else config.train.accumulate
@@ -72,6 +90,11 @@ class Trainer:
     def parameters(self) -> Parameters:
         """All trained and frozen parameters. They are valid only until the next step reuses their memory."""
         return dict(self.state.trained | self.frozen)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every step that was dispatched has finished. Asking does not wait for them."""
+        return bool(self.state.step.is_ready())
 
     @property
     def compilations(self) -> int:
@@ -88,12 +111,20 @@ class Trainer:
     def set_accumulation(self, batch: Any, parts: int) -> None:
         self._accumulations[_shapes(batch, 1)] = parts
 
-    def step(self, own: Any) -> dict[str, Any]:
-        """Dispatches a training step on `own`, this host's rows of a batch, and returns the metrics."""
-        batch = self.placement.put_batch(own, parts := self.accumulation(own))
-        step = self.compiled(own, batch.numbers.size, parts)
-        self.scaled_gradients, self.last_flops = {}, self._flops[step]
-        self.state, metrics, self.scaled_gradients = step(self.state, self.frozen, batch)
+    def place(self, own: Any) -> PlacedBatch:
+        """Starts to copy `own`, this host's rows of a batch, to the devices."""
+        return PlacedBatch(own, self.placement.put_batch(own, self.accumulation(own)))
+
+    def step(self, batch: Any) -> dict[str, Any]:
+        """Dispatches a training step and returns its metrics, without waiting for the devices.
+
+        `batch` is this host's rows of a batch, or the result of `place` for them.
+        """
+        own, sharded = batch if isinstance(batch, PlacedBatch) else self.place(batch)
+        step = self.compiled(own, sharded.numbers.size, len(sharded.numbers))
+        spare = self.scaled_gradients or self._zeros_like(self.state.trained)
+        self.state, metrics, self.scaled_gradients = step(self.state, self.frozen, sharded, spare)
+        self.last_flops = self._flops[step]
         return dict(metrics)
 
     def compiled(self, like: Any, rows: int, parts: int) -> Any:
@@ -101,7 +132,7 @@ class Trainer:
         if (shapes := _shapes(batch, 0)) not in self._compiled:
             jax.block_until_ready(self.state)
             began = time.perf_counter()
-            traced = self.jitted_step.trace(self.state, self.frozen, batch)
+            traced = self.jitted_step.trace(self.state, self.frozen, batch, self.state.trained)
             self._compiled[shapes] = compiled = traced.lower().compile()
             self._flops[compiled] = count_flops(traced)
             trim_heap()

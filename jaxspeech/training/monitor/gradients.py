@@ -7,9 +7,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float32
 
 from jaxspeech.core.parameters import Parameters
+from jaxspeech.ops.update import updated_if
 from jaxspeech.training.monitor.graph import module_of
 
 _SAMPLE = 2**16
@@ -17,21 +18,33 @@ _SAMPLE = 2**16
 _SCATTER = 2_654_435_761
 
 
-@partial(jax.jit, static_argnames=("stacked", "whole"))
-def squares(
-    gradients: Parameters, scale: float, stacked: frozenset[str], whole: jax.NamedSharding
-) -> Parameters:
-    """Divides each gradient by the loss scale `scale`, and returns its squared norm.
+def layer_squares(
+    gradients: Parameters, is_stacked: Callable[[str], bool], wanted: Bool[Array, ""]
+) -> Float32[Array, " layer"]:
+    """Returns each layer's squared norm in the stacked gradients, in name order, or zeros if not `wanted`.
 
-    A parameter named in `stacked` has a leading axis of layers, and gets one value for each layer. `whole` is
-    the replicated sharding that the results are given.
+    The step computes these itself, because its gradients are gone by the time that its overflow is noticed.
     """
+    stacks = [gradients[name] for name in sorted(gradients) if is_stacked(name)]
+    zeros = jnp.zeros(sum(map(len, stacks)), jnp.float32)
 
-    def total(name: str, gradient: Array) -> Array:
-        return jnp.square(gradient / scale).sum(axis=range(1 if name in stacked else 0, gradient.ndim))
+    def squares(_: Array) -> Array:
+        return jnp.concatenate([jnp.square(stack).sum(axis=range(1, stack.ndim)) for stack in stacks])
 
-    sums = {name: total(name, gradient) for name, gradient in gradients.items()}
-    return dict(jax.lax.with_sharding_constraint(sums, whole))
+    return updated_if(wanted, squares, zeros) if stacks else zeros
+
+
+def squares_by_name(
+    metrics: Mapping[str, np.ndarray], trained: Parameters, is_stacked: Callable[[str], bool]
+) -> dict[str, np.ndarray]:
+    """Returns each gradient's squared norm from a step's metrics: one for each layer, if it is stacked."""
+    squares, layers = (
+        dict(zip(sorted(trained), metrics["squared_norms"], strict=True)),
+        metrics["layer_squares"],
+    )
+    for name in filter(is_stacked, sorted(trained)):
+        squares[name], layers = np.split(layers, [len(trained[name])])
+    return squares
 
 
 @partial(jax.jit, static_argnames="whole")

@@ -35,12 +35,12 @@ class MetricsLog:
             with self._local.open("r+b") as file:
                 file.truncate(_end_of(file, last_step))
 
-    def write(self, record: dict[str, Any], durably: bool = False) -> None:
+    def write(self, records: Iterable[dict[str, Any]], durably: bool = False) -> None:
         if self._local is None:
             return
         try:
             with self._local.open("ab") as file:
-                file.write(_line(record))
+                file.write(b"".join(map(_line, records)))
                 if durably:
                     file.flush()
                     os.fsync(file.fileno())

@@ -25,6 +25,7 @@ from jaxspeech.training.run import Run, ValidationResult
 _log = logging.getLogger(__name__)
 
 _Job = Callable[[], Mapping[str, Shown]]
+_OF_STATE = ("weights", "gradients", "pictures")
 _OF_SPEED = ("_seconds", "_gb", "compilations", "padding_share", "_per_second", "_flops", "_utilization")
 
 
@@ -47,10 +48,15 @@ class Monitor:
             outlets: list[Callback] = [board, *callbacks, *named] if hosts.is_main() else []
         self._writer = Writer(outlets, self._config.image_layout)
 
-    def after_step(self, record: dict[str, Any], batch: Any, squared_norms: Any) -> dict[str, Any]:
-        """Collects the summaries due at the step whose metrics are in `record`, and returns metrics to add.
+    def needs_state(self, step: int) -> bool:
+        """Returns whether a summary of `step` reads weights or gradients, which the next step overwrites."""
+        return any(self._is_due(kind, step) for kind in _OF_STATE)
 
-        The result is empty unless the step overflowed, in which case it says where the overflow began.
+    def after_step(self, record: dict[str, Any], batch: Any, metrics: dict[str, Any]) -> dict[str, Any]:
+        """Collects the summaries due at the step whose line is `record`, and returns entries to add to it.
+
+        The result is empty unless the step overflowed, in which case it says where the overflow began. Later
+        steps may already have run, unless `needs_state` is true of this one.
         """
         step, trainer, found = record["step"], self._run.trainer, {}
         if self._first_batch is None:
@@ -58,7 +64,7 @@ class Monitor:
             self._describe(step)
         names = sorted(trainer.state.trained)
         takers: dict[str, Callable[[], _Job]] = {
-            "gradient_norms": lambda: partial(gradients.norms_by_module, names, squared_norms),
+            "gradient_norms": lambda: partial(gradients.norms_by_module, names, metrics["squared_norms"]),
             "weights": lambda: self._histograms(trainer.parameters, 1.0),
             "gradients": lambda: self._histograms(trainer.scaled_gradients, record["loss_scale"]),
             "inputs": lambda: partial(self._run.shown_inputs, batch),
@@ -70,8 +76,7 @@ class Monitor:
                     self._make(kind, step, take())
         if overflowed(record):
             with self._writer.faults.caught("the overflow monitor"):
-                found["overflow"] = self._report_overflow(record)
-        trainer.scaled_gradients = {}
+                found["overflow"] = self._report_overflow(record, metrics)
         return found
 
     def recorded(self, record: Mapping[str, Any]) -> None:
@@ -164,12 +169,9 @@ class Monitor:
     def _picture_function(self) -> Callable[[Parameters], Mapping[str, Shown]]:
         return self._run.picture_function(self._first_batch)
 
-    def _report_overflow(self, record: dict[str, Any]) -> str:
+    def _report_overflow(self, record: dict[str, Any], metrics: dict[str, Any]) -> str:
         trainer, structure, scale = self._run.trainer, self._run.structure, record["loss_scale"]
-        stacked = frozenset(filter(structure.is_stacked, trainer.scaled_gradients))
-        # This comes before anything that could fail, because all hosts must take part in it.
-        squares = gradients.squares(trainer.scaled_gradients, scale, stacked, trainer.placement.replicated)
-        squares = jax.device_get(squares)
+        squares = gradients.squares_by_name(metrics, trainer.state.trained, structure.is_stacked)
         order = [module for module, _, _ in self._graph.rows]
         module = gradients.first_not_finite(squares, order, structure.stack_of)
         cause = f"the gradient is first not finite at {module}" if module else "no one module overflows"

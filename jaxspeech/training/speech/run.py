@@ -116,7 +116,7 @@ class SpeechRun(Run):
             ("speeds", ", ".join(map(str, data.speeds))),
         ]
 
-    def step_facts(self, loaded: LoadedBatch, metrics: dict[str, Any], unreadable: int) -> dict[str, Any]:
+    def step_facts(self, loaded: LoadedBatch, metrics: dict[str, Any]) -> dict[str, Any]:
         """Returns a step's seconds of audio, share of padding, and counts of rows that added no loss.
 
         It also warns of utterances that have too few frames for their transcripts.
@@ -124,7 +124,7 @@ class SpeechRun(Run):
         numbers = metrics["utterances"]
         short = numbers[(numbers >= 0) & ~metrics["usable"]].tolist()
         self.short_rows.add(short, " once sped up" if max(self.config.data.speeds) > 1 else "")
-        facts: dict[str, Any] = {"too_short": len(short), "unreadable": unreadable}
+        facts: dict[str, Any] = {"too_short": len(short), "unreadable": len(loaded.unreadable)}
         if (gaps := metrics.get("gaps")) is not None:
             facts["forward_backward_gap"] = float(gaps.max())
             self._warn_of_gaps(int(metrics["step"]), numbers, gaps)

@@ -16,6 +16,7 @@ from jaxspeech.data import loader
 from jaxspeech.io.loading import LoadedBatch, Position
 from jaxspeech.models.zoo import FAMILIES
 from jaxspeech.nn.layers import Linear
+from jaxspeech.training import feed
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.loss_meter import LossValidator
 from jaxspeech.training.trainer import Trainer
@@ -48,6 +49,7 @@ def trained(tmp_path_factory):
         patch.setitem(FAMILIES, "toy", TOY)
         with pytest.MonkeyPatch.context() as briefly:
             briefly.setattr(Trainer, "step", counting)
+            briefly.setattr(feed, "_MOST_BATCHES", 1)  # so that every step starts with as many in hand
             briefly.setattr(Toy, "__call__", mostly_blank)
             result = run(*command, f"output={folder / 'run'}")
         assert result.status == 0, result.err
