@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxspeech.training.loop import train
 from jaxspeech.training.speech.config import read_config
 from jaxspeech.training.speech.prepare import prepared
@@ -25,6 +27,8 @@ def measure(arguments: list[str], preset: str, steps: int) -> dict[str, float]:
             step, marks = run.trainer.step, []
 
             def marked(batch: Any) -> Any:
+                if len(marks) == steps - 1:
+                    jax.block_until_ready(run.trainer.state)  # The loop runs ahead of the device.
                 marks.append((time.perf_counter() - run.trainer.compile_seconds, _summary_threads_seconds()))
                 return step(batch)
 
