@@ -4,7 +4,14 @@ import logging
 
 from jaxspeech.data.decoders import headers, parts
 from jaxspeech.data.decoders.encoded import EncodedAudio, Window
-from jaxspeech.data.decoders.libsndfile import Declined, FlacReader, SndfileReader, open_sound, open_to_end
+from jaxspeech.data.decoders.libsndfile import (
+    Declined,
+    FlacReader,
+    SndfileReader,
+    open_sound,
+    open_stream,
+    open_to_end,
+)
 from jaxspeech.data.decoders.reader import (
     CONVERT,
     AudioReader,
@@ -38,7 +45,7 @@ def _by_format(encoded: EncodedAudio, track: int | None) -> AudioReader:
     if chunk := headers.checked_sample_chunk(encoded, head):
         return open_to_end(encoded, chunk) if chunk.understated else _sndfile_or_ffmpeg(encoded)
     if head.startswith(b"fLaC"):  # FLAC is common, and needs none of the checks below.
-        return _sndfile_or_ffmpeg(encoded)
+        return _sndfile_or_ffmpeg(encoded, (0, encoded.size))
     headers.check_size(encoded, head)
     if head.startswith(b"NIST_1A"):
         return _sphere(encoded)
@@ -56,7 +63,7 @@ def _sndfile_or_ffmpeg(
     encoded: EncodedAudio, part: tuple[int, int] | None = None, track: int | None = None
 ) -> AudioReader:
     try:
-        sound = open_sound(encoded, Window(encoded, *part) if part else None)
+        sound = open_stream(encoded, *part) if part else open_sound(encoded)
     except Declined as declined:
         # The formats that libsndfile knows have one track, and a wrong number must not be called damage.
         track = None if declined.damaged else track
@@ -122,7 +129,7 @@ def _mp3_part(encoded: EncodedAudio, part: parts.Mp3Part) -> AudioReader:
             raise Unreadable(f"corrupt or truncated: {found}")
         _log.warning("audio %s ends early: %s", quote(str(encoded.path)), found)
         slack += missing
-    sound = open_sound(encoded, Window(encoded, part.start, part.end))
+    sound = open_stream(encoded, part.start, part.end)
     if part.stated:
         return SndfileReader(sound, slack=slack)
     # With no Xing frame, libsndfile guesses the length from the first frame's bit rate, and stops there.

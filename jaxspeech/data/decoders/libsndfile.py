@@ -10,12 +10,14 @@ import soundfile
 
 from jaxspeech.data.decoders.encoded import EncodedAudio, Window
 from jaxspeech.data.decoders.headers import SampleChunk
+from jaxspeech.data.decoders.parts import holds_another_flac
 from jaxspeech.data.decoders.reader import BLOCK_SIZE, CONVERT, Block, Form, Unreadable, slice_blocks
 
 _UNKNOWN_LENGTH = 2**63 - 1
 _UNRECOGNISED_FORMAT = 1
-# A FLAC file starts with these bytes if another block, such as its tags, follows the STREAMINFO block.
-_FLAC_OPENING = b"fLaC\0\0\0\x22"
+# libFLAC reads up to 8 kB more than it has decoded. This leaves room for a version that reads further.
+_FLAC_READ_AHEAD = 2**15
+_ID3V1_BYTES = 128
 # FLAC's subtype is PCM too. In lossy formats, a seek lands off target or changes the samples that follow.
 _SEEKS_EXACTLY = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
@@ -83,15 +85,45 @@ class FlacReader(SndfileReader):
         self._encoded = encoded
 
     def blocks(self, start: float, end: float | None) -> Iterator[Block]:
-        # A span needs no check: if it reaches a second file, it is refused for running past the end.
-        if end is None and _holds_another_flac(self._encoded):
+        # A span with an end is not checked: if it reaches a second file, it is refused as too long.
+        if start and end is None:  # The seek may land in a second file, so all the bytes are searched.
+            self._refuse_another_file(0)
+        left = self._length
+        for block in super().blocks(start, end):
+            if not (left := left - len(block.samples)) and end is None:
+                self._refuse_another_file(self._decoded_bytes())
+            yield block
+
+    def _refuse_another_file(self, first_byte: int) -> None:
+        if holds_another_flac(self._encoded, first_byte):
             raise Unreadable(f"it is several FLAC files end to end; {CONVERT}")
-        return super().blocks(start, end)
+
+    def _decoded_bytes(self) -> int:
+        """Returns a lower bound on the bytes decoded so far, which need no search for a second file."""
+        if isinstance(source := self._sound.name, int):
+            return os.lseek(source, 0, os.SEEK_CUR) - _FLAC_READ_AHEAD
+        return source.tell() - _FLAC_READ_AHEAD if isinstance(source, Window) else 0
 
 
-def open_sound(encoded: EncodedAudio, window: Window | None = None) -> soundfile.SoundFile:
+def open_stream(encoded: EncodedAudio, start: int, end: int) -> soundfile.SoundFile:
+    """Opens the FLAC, MP3 or Ogg stream that lies between two byte offsets.
+
+    Where it can, libsndfile reads the file itself. Through a `Window` it calls Python twice for each MP3
+    frame, and threads that decode then wait for one another.
+    """
+    if not (encoded.local and os.name == "posix" and _needs_no_window(encoded, start, end)):
+        return open_sound(encoded, Window(encoded, start, end))
+    descriptor = os.open(encoded.path, os.O_RDONLY)  # libsndfile closes it, even if it declines the file.
+    if start:
+        os.lseek(descriptor, start, os.SEEK_SET)
+    return open_sound(encoded, descriptor)
+
+
+def open_sound(encoded: EncodedAudio, source: Window | int | None = None) -> soundfile.SoundFile:
     try:
-        sound = encoded.closing.enter_context(_Sequential(window or _name_or_window(encoded)))
+        sound = encoded.closing.enter_context(
+            _Sequential(_name_or_window(encoded) if source is None else source)
+        )
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNISED_FORMAT:
             raise Declined(f"unknown format; {CONVERT}") from error
@@ -135,10 +167,11 @@ def guessed_seconds(path: Path) -> float:
         return 0.0
 
 
-def _holds_another_flac(encoded: EncodedAudio) -> bool:
-    step = 2**20
-    blocks = (encoded.read(start, step + len(_FLAC_OPENING) - 1) for start in range(0, encoded.size, step))
-    return sum(block.count(_FLAC_OPENING) for block in blocks) > 1
+def _needs_no_window(encoded: EncodedAudio, start: int, end: int) -> bool:
+    """Whether libsndfile, given the file from `start` on, would read just the stream that stops at `end`."""
+    if encoded.read(start, 4) == b"OggS":  # It cannot open Ogg at an offset.
+        return (start, end) == (0, encoded.size)
+    return end == encoded.size or (end == encoded.size - _ID3V1_BYTES and encoded.read(end, 3) == b"TAG")
 
 
 def _name_or_window(encoded: EncodedAudio) -> str | bytes | Window:

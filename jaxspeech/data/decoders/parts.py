@@ -1,4 +1,4 @@
-"""Finds where each stream in an MP3 or Ogg file starts and ends, as neither format has an overall header.
+"""Finds where each stream in an MP3, Ogg or FLAC file starts and ends, which no header says.
 
 The decoders cannot be trusted with this. When files have been concatenated, libsndfile reads only the first,
 and FFmpeg fails or adds samples at each join. Both decoders accept a truncated Ogg file as complete, and both
@@ -7,6 +7,7 @@ only guess the length of an MP3 file with no Xing header.
 
 import functools
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from jaxspeech.data.decoders.encoded import EncodedAudio
@@ -24,6 +25,11 @@ _KILOBITS = {
 _FRAME_OR_TAG = re.compile(rb"\xff[\xe2-\xfd]|ID3[\2-\4]")
 _TAGS = (b"TAG", b"ID3", b"APETAGEX", b"LYRICS")
 _FIRST_PAGE, _LAST_PAGE = 2, 4
+# A FLAC file starts with these bytes if another block, such as its tags, follows the STREAMINFO block.
+_FLAC_OPENING = b"fLaC\0\0\0\x22"
+# A pattern cannot count its repeats, so frames are matched in runs of these lengths, the longest first.
+_RUNS = (64, 8, 1)
+_RUN_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,10 @@ class Mp3Part:
     damaged: bool = False
 
     def continues_with(self, frame: Mp3Frame) -> bool:
-        return self.frames != self.stated and (frame.rate, frame.mono) == (self.first.rate, self.first.mono)
+        return self.has_room_for(1) and (frame.rate, frame.mono) == (self.first.rate, self.first.mono)
+
+    def has_room_for(self, frames: int) -> bool:
+        return self.stated is None or self.frames + frames <= self.stated
 
 
 def starts_as_mp3(encoded: EncodedAudio) -> bool:
@@ -75,7 +84,9 @@ def mp3_parts(encoded: EncodedAudio) -> list[Mp3Part]:
             parts[-1].frames += 1
         else:
             parts.append(Mp3Part(position, position, frame, 1, None))
-        position = parts[-1].end = position + frame.size
+        parts[-1].end = position + frame.size
+        _add_like_frames(parts[-1], data[1], encoded.read(parts[-1].end, _RUN_BYTES))
+        position = parts[-1].end
     return parts
 
 
@@ -111,6 +122,13 @@ def holds_several_streams(encoded: EncodedAudio, start: int) -> bool:
     return second.startswith(b"OggS") and bool(second[-1] & _FIRST_PAGE)
 
 
+def holds_another_flac(encoded: EncodedAudio, start: int) -> bool:
+    """Whether a FLAC file other than the first one opens at byte `start` or later."""
+    step, start = 2**20, max(start, _past_id3(encoded, 0) + 1)
+    places = range(start, encoded.size, step)
+    return any(_FLAC_OPENING in encoded.read(place, step + len(_FLAC_OPENING) - 1) for place in places)
+
+
 def _page_size(page: bytes) -> int:
     return 27 + page[26] + sum(page[27 : 27 + page[26]])
 
@@ -128,6 +146,36 @@ def _parse_frame(header: bytes) -> Mp3Frame | None:
     size = samples * 125 * _KILOBITS[first_version, layer][bit_rate - 1] // hertz + (bits >> 9 & 1)
     side_information = (17 if mono else 32) if first_version else (9 if mono else 17)
     return Mp3Frame(size, samples, hertz, mono, 4 + side_information)
+
+
+def _add_like_frames(part: Mp3Part, coding: int, following: bytes) -> None:
+    """Extends `part` over the whole frames of its own kind with which the `following` bytes start.
+
+    A regular expression steps over them, because a loop in Python would take longer than decoding them does.
+    """
+    size = 0
+    for count in _RUNS:
+        run = _run_of_frames(count, coding, part.first.rate, part.first.mono)
+        while part.has_room_for(count) and (found := run.match(following, size)):
+            part.frames, size = part.frames + count, found.end()
+    part.end += size
+
+
+@functools.cache
+def _run_of_frames(count: int, coding: int, rate: int, mono: bool) -> re.Pattern[bytes]:
+    """Returns a pattern for `count` frames of any bit rates, none of which is a Xing frame.
+
+    `coding` is their headers' second byte, which gives the MPEG version and the layer. The third byte then
+    decides a frame's size, and the fourth says whether it is mono.
+    """
+    mode, thirds = (0xC0 if mono else 0), defaultdict[Mp3Frame, bytes](bytes)
+    for third in range(256):
+        if (frame := _parse_frame(bytes([0xFF, coding, third, mode]))) and frame.rate == rate:
+            thirds[frame] += rb"\x%02x" % third
+    opening = rb"\xff\x%02x(?=.[%s\xc0-\xff])" % (coding, b"" if mono else b"^")
+    not_xing = rb"(?!.{%d}(?:Xing|Info))" % (next(iter(thirds)).xing_offset - 2)
+    rest = b"|".join(rb"[%s].{%d}" % (values, frame.size - 3) for frame, values in thirds.items())
+    return re.compile(rb"(?:%s%s(?:%s)){%d}" % (opening, not_xing, rest, count), re.DOTALL)
 
 
 def _starts_frames(encoded: EncodedAudio, position: int) -> bool:
