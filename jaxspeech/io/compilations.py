@@ -14,6 +14,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxspeech.io.files import cache_folder
+from jaxspeech.io.loading import usable_cores
 
 _DEFAULT_MAX_BYTES = 2**30
 _CACHE_WARNING = "Error (reading|writing) persistent compilation cache entry for '(.*?)'"
@@ -56,12 +57,11 @@ def cached_compilations() -> Iterator[None]:
 
 def _machine_key() -> str:
     """Hashes the CPU's type and core count, because XLA's code and its summation order depend on both."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     lines: set[str] = set()
     with suppress(OSError, ValueError):
         described = Path("/proc/cpuinfo").read_text().splitlines()
         lines = {line for line in described if line.startswith(_PROCESSOR_LINES)}
-    machine = platform.machine(), cores, sorted(lines) or platform.node()
+    machine = platform.machine(), usable_cores(), sorted(lines) or platform.node()
     return hashlib.sha256(repr(machine).encode()).hexdigest()[:16]
 
 

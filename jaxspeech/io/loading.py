@@ -1,12 +1,18 @@
 """Loads training batches of any kind ahead of time, in threads."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 _Planned = TypeVar("_Planned")
+
+# With two threads, one decodes while the other waits for the disk. Every thread holds a batch in memory and
+# needs Python's lock between calls to the decoder, so a large machine does not get one for each core.
+_FEWEST_THREADS, _MOST_THREADS = 2, 16
+_SPARE_BATCHES = 2
 
 
 class Position(NamedTuple):
@@ -24,6 +30,15 @@ class LoadedBatch:
     warnings: list[str] = field(default_factory=list)
 
 
+def usable_cores() -> int:
+    """Returns the number of cores that this process may run on, which a job scheduler may have limited."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count(workers: int | Literal["auto"]) -> int:
+    return min(max(usable_cores(), _FEWEST_THREADS), _MOST_THREADS) if workers == "auto" else workers
+
+
 def prefetched(
     load: Callable[[_Planned, Position], LoadedBatch], plan: Iterable[tuple[_Planned, Position]], workers: int
 ) -> Generator[LoadedBatch, None, None]:
@@ -33,7 +48,7 @@ def prefetched(
     try:
         for planned, position in plan:
             pending.append(pool.submit(load, planned, position))
-            if len(pending) > 2 * workers:
+            if len(pending) > workers + _SPARE_BATCHES:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
     finally:

@@ -33,6 +33,7 @@ def _either(forms: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+PositiveOrAuto = Annotated[Positive | Literal["auto"], _either("a number from 1 up, or auto")]
 Interval = Annotated[
     Positive | Annotated[str, Field(pattern=r"^([1-9][0-9]* ?)?epochs?$")],
     _either("a number of steps, or of epochs as in 2epochs"),
@@ -72,7 +73,7 @@ class OptimizerConfig:
 class LoopConfig:
     steps: Positive | None = None
     epochs: Positive = 10
-    accumulate: Annotated[Positive | Literal["auto"], _either("a number from 1 up, or auto")] = 1
+    accumulate: PositiveOrAuto = 1
     memory_gb: PositiveFloat | None = None
     sharding: Literal["data", "fsdp"] = "data"
     rematerialize: bool = False

@@ -1,16 +1,19 @@
+import itertools
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import soundfile
 
 from jaxspeech.data.examples import Example, encode_examples
 from jaxspeech.data.loader import Loader
-from jaxspeech.data.plan import Bucket, PlannedBatch
+from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket, PlannedBatch
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.io.loading import Position
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
+from tests.data.sounds import RATE, encoded, sweep
 
 
 def utterance(line, speaker=None, audio="a.wav", text=None):
@@ -72,3 +75,25 @@ def test_labels_packed_word_by_word_are_those_of_the_whole_text(kind, punctuatio
     assert problems == ['m.jsonl:1: characters outside the vocabulary: "x", "y"']
     assert [example.labels.tolist() for example in examples] == [tokenizer.encode(text) for text in texts]
     assert examples.label_counts().tolist() == [len(example.labels) for example in examples]
+
+
+def test_batches_are_the_same_for_any_number_of_threads(tmp_path):
+    rows = []
+    for line, name in enumerate(["flac", "mp3", "opus", "wav"] * 3):
+        seconds = 0.3 + line / 20
+        (path := tmp_path / f"{line}.{name}").write_bytes(encoded(name, sweep(seconds, 1 + line % 2)))
+        rows.append(utterance(line, audio=path)._replace(seconds=seconds))
+    rows[4].audio.write_bytes(rows[4].audio.read_bytes()[:-200])
+    examples, _ = encode_examples(rows, CharacterTokenizer.build(["a0123456789"], Normalizer()), 1)
+    plan = BatchPlan(examples.seconds() * RATE, examples.label_counts(), BatchSize(2 * RATE), 2, [0.9, 1], 0)
+
+    def loaded(threads):
+        loader = Loader(examples, RATE, lambda bucket: range(bucket.rows))
+        return [
+            ([leaf.tobytes() for leaf in jax.tree.leaves(each.batch)], each.position, each.unreadable)
+            for each in loader.stream(itertools.islice(plan.after(Position()), 20), threads)
+        ]
+
+    alone = loaded(1)
+    assert alone == loaded(2) == loaded(16)
+    assert any(unreadable for _, _, unreadable in alone)

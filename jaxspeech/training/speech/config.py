@@ -17,7 +17,7 @@ from jaxspeech.text import HIGHEST_ORDER
 from jaxspeech.text.casing import Case
 from jaxspeech.text.normalizer import Form, Punctuation
 from jaxspeech.text.stored_lm import LmWeights
-from jaxspeech.training.config import Settings
+from jaxspeech.training.config import PositiveOrAuto, Settings
 
 SYNTHETIC_DIGITS = "synthetic-digits"
 SIZE_KEYS = ("batch_seconds", "batch_tokens", "batch_utterances")
@@ -49,7 +49,7 @@ class DataConfig:
     speeds: Annotated[tuple[_Speed, ...], Field(min_length=1), AS_LIST] = (1.0,)
     max_seconds: PositiveFloat = 40.0
     max_bad_share: Share = 0.01
-    workers: Positive = 2
+    workers: PositiveOrAuto = "auto"
     allow_commands: bool = False
     columns: ColumnNames = field(default_factory=ColumnNames)
     audio_root: str | None = None

@@ -18,7 +18,7 @@ from jaxspeech.data.examples import Examples, encode_examples
 from jaxspeech.data.loader import Loader
 from jaxspeech.data.plan import BatchPlan, Bucket
 from jaxspeech.io.files import exists
-from jaxspeech.io.loading import LoadedBatch, Position
+from jaxspeech.io.loading import LoadedBatch, Position, thread_count
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.quoting import quote
 from jaxspeech.training.accumulation import BatchShape, choose_accumulation
@@ -80,7 +80,8 @@ class SpeechRun(Run):
         parts = {each: self.trainer.accumulation(self._row(each)) for each in self.plan.buckets}
         rows = {each: self.trainer.placement.local_rows(each.rows, parts[each]) for each in parts}
         loader = Loader(self.examples, self._rate, rows.__getitem__, self.auxiliary_inputs)
-        return loader.stream(itertools.islice(self.plan.after(after), count), self.config.data.workers)
+        threads = thread_count(self.config.data.workers)
+        return loader.stream(itertools.islice(self.plan.after(after), count), threads)
 
     def ends_epoch(self, position: Position) -> bool:
         return self.plan.ends_epoch(position)
@@ -112,7 +113,7 @@ class SpeechRun(Run):
             ("labels", "none" if self.config.pretrains else labels),
             ("shuffle", f"each epoch, with seed {self.config.seed}"),
             ("buckets", f"{buckets}; {self.plan.batches_in(0)} batches in the first epoch"),
-            ("read", f"mono at {self._rate} Hz, on {data.workers} threads"),
+            ("read", f"mono at {self._rate} Hz, on {thread_count(data.workers)} threads"),
             ("speeds", ", ".join(map(str, data.speeds))),
         ]
 
