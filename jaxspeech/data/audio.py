@@ -6,10 +6,10 @@ import math
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +18,7 @@ import numpy as np
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.data.decoders import open_reader
 from jaxspeech.data.decoders.encoded import open_encoded
+from jaxspeech.data.decoders.libsndfile import SndfileReader
 from jaxspeech.data.decoders.reader import AudioReader, Block, Form, Unreadable, form_of, total_seconds
 from jaxspeech.data.mixing import Mixer
 from jaxspeech.data.pieces import Tape
@@ -80,16 +81,25 @@ def read_audio(source: Path | Clip, sample_rate: int) -> np.ndarray:
         raise AudioError(_as_clip(source).path, "it is too long to hold in memory") from error
 
 
-def read_start(clip: Clip, sample_rate: int, most: int) -> np.ndarray:
-    """Returns a clip's first `most` samples, without decoding a long file to its end."""
-    return Tape(audio_blocks(clip, sample_rate)).read(0, most)
+def read_start(clip: Clip, sample_rate: int, most: int, into: np.ndarray | None = None) -> np.ndarray:
+    """Returns a clip's first `most` samples, without decoding a long file to its end.
+
+    A whole recording that needs no conversion is decoded straight into the float32 array `into`, if it fits.
+    The result is then a view of that array.
+    """
+    with _opened(clip) as reader:
+        if into is not None and isinstance(reader, SndfileReader) and _is_whole(clip):
+            ((form, length),) = reader.lengths()
+            if form == (sample_rate, 1) and length <= min(most, len(into)):
+                return _read_into(into, reader, clip.path)
+        return Tape(_blocks(reader, clip, sample_rate)).read(0, most)
 
 
 def audio_blocks(source: Path | Clip, sample_rate: int) -> Iterator[np.ndarray]:
     """Decodes audio block by block as float32 mono, in bounded memory. Damage raises when it is reached."""
     clip = _as_clip(source)
     with _opened(clip) as reader:
-        yield from _checked(_converted(_span(reader, clip), clip, sample_rate), clip.path)
+        yield from _blocks(reader, clip, sample_rate)
 
 
 @contextmanager
@@ -117,6 +127,21 @@ def _opened(clip: Clip, header_only: bool = False) -> Iterator[AudioReader]:
         raise AudioError(clip.path, first_line(error)) from error
 
 
+def _is_whole(clip: Clip) -> bool:
+    return not clip.start and clip.end is None and not clip.channels
+
+
+def _read_into(into: np.ndarray, reader: SndfileReader, path: Path) -> np.ndarray:
+    if not (length := sum(len(block.samples) for block in reader.blocks(0, None, into[:, None]))):
+        raise Unreadable("it holds no samples")
+    (samples,) = [into[:length]] if reader.holds_integers else _checked([into[:length]], path)
+    return samples
+
+
+def _blocks(reader: AudioReader, clip: Clip, sample_rate: int) -> Iterator[np.ndarray]:
+    return _checked(_converted(_span(reader, clip), clip, sample_rate), clip.path)
+
+
 def _span(reader: AudioReader, clip: Clip) -> Iterator[Block]:
     _check_span(clip, reader.rate)
     read = Counter[Form]()
@@ -127,8 +152,10 @@ def _span(reader: AudioReader, clip: Clip) -> Iterator[Block]:
         if not (seconds := total_seconds(reader.lengths())):
             raise Unreadable("it holds no samples")
         raise Unreadable(f"the span starts at {clip.start:g} s, but the recording ends at {seconds:g} s")
+    if clip.end is None:
+        return
     seconds = round(clip.start * reader.rate) / reader.rate + total_seconds(read.items())
-    if clip.end is not None and round((clip.end - seconds) * reader.rate) > SPAN_SLACK_SECONDS * reader.rate:
+    if round((clip.end - seconds) * reader.rate) > SPAN_SLACK_SECONDS * reader.rate:
         raise Unreadable(f"the span ends at {clip.end:g} s, but the recording ends at {seconds:g} s")
 
 
@@ -149,9 +176,16 @@ def _converted(blocks: Iterable[Block], clip: Clip, sample_rate: int) -> Iterato
     A recording's sample rate or channel count can change midway, so each run of blocks with the same format
     gets its own mixer and resampler.
     """
-    whole, cancelled = cache(partial(probe, clip)), False
+    whole, cancelled = None, False
     for form, stretch in itertools.groupby(blocks, form_of):
-        chosen = _chosen_channels(clip.channels, form.channels, whole)
+        # The channel count can change midway, so all are mixed in a stretch that lacks a chosen channel.
+        chosen = list(clip.channels)
+        if not all(0 <= channel < form.channels for channel in chosen):
+            whole, chosen = whole or probe(clip), []
+            _check_channels(clip.channels, whole)
+        if form.channels == 1:
+            yield from resample_blocks((block.samples[:, 0] for block in stretch), form.rate, sample_rate)
+            continue
         mixer = Mixer(form.rate, len(chosen) or form.channels)
         mono = mixer.mix_blocks(map(partial(_select, chosen), stretch))
         yield from resample_blocks(mono, form.rate, sample_rate)
@@ -163,18 +197,10 @@ def _converted(blocks: Iterable[Block], clip: Clip, sample_rate: int) -> Iterato
         )
 
 
-def _chosen_channels(wanted: tuple[int, ...], present: int, whole: Callable[[], AudioInfo]) -> list[int]:
-    """Returns which channels to mix in a section of a recording that has `present` channels there.
-
-    The result is `wanted`, or [] (mix all) if the section lacks one of them, as the channel count can change
-    midway. `whole` describes the entire recording, and a wanted channel that it never has is an error.
-    """
-    if all(0 <= channel < present for channel in wanted):
-        return list(wanted)
-    for channel in wanted:
-        if not 0 <= channel < whole().channels:
-            raise Unreadable(f"it has no channel {channel}, only channels 0 to {whole().channels - 1}")
-    return []
+def _check_channels(chosen: tuple[int, ...], whole: AudioInfo) -> None:
+    for channel in chosen:
+        if not 0 <= channel < whole.channels:
+            raise Unreadable(f"it has no channel {channel}, only channels 0 to {whole.channels - 1}")
 
 
 def _select(channels: list[int], block: Block) -> np.ndarray:
@@ -184,7 +210,7 @@ def _select(channels: list[int], block: Block) -> np.ndarray:
 def _checked(blocks: Iterable[np.ndarray], path: Path) -> Iterator[np.ndarray]:
     loudest = 0.0
     for block in filter(len, blocks):
-        if not math.isfinite(peak := float(abs(block).max())):
+        if not math.isfinite(peak := float(max(block.max(), -block.min()))):
             raise Unreadable("it holds NaN or infinite samples")
         loudest = max(loudest, peak)
         yield block

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.data.audio import probe, read_start
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.plan import Bucket, PlannedBatch
+from jaxspeech.data.spare_memory import SpareMemory
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.data.waveform import change_speed
 from jaxspeech.io.loading import LoadedBatch, Position, prefetched
@@ -34,10 +35,13 @@ class Loader:
     sample_rate: int
     own_rows: Callable[[Bucket], Sequence[int]]
     complete: Callable[[Batch, Position], Batch] = lambda batch, position: batch
+    _memory: SpareMemory = field(default_factory=SpareMemory, init=False)
 
     def load(self, planned: PlannedBatch, position: Position) -> LoadedBatch:
         bucket, rows = planned.bucket, self.own_rows(planned.bucket)
-        audio, labels = [np.zeros(0, np.float32)] * len(rows), [np.zeros(0, np.int32)] * len(rows)
+        audio: Any = self._memory.empty(len(rows), bucket.samples)
+        lengths: Any = np.zeros(len(rows), np.int32)
+        labels = [np.zeros(0, np.int32)] * len(rows)
         numbers: Any = np.full(len(rows), -1, np.int32)
         unreadable: list[str] = []
         warnings: list[str] = []
@@ -46,16 +50,17 @@ class Loader:
                 continue
             example = self.examples[number := int(planned.utterances[row])]
             try:
-                audio[slot] = self._waveform(example.utterance, float(planned.speeds[row]), bucket, warnings)
+                speed = float(planned.speeds[row])
+                lengths[slot] = self._read(example.utterance, speed, audio[slot], warnings)
                 labels[slot] = example.labels if len(example.labels) <= bucket.labels else _UNUSABLE
                 numbers[slot] = number
             except OutOfReach:
                 raise  # The storage failed, not the row, and skipping the row would change the result.
             except InputError as error:
                 unreadable.append(f"{example.utterance.where}: {error}")
-        batch = Batch(
-            Padded.from_rows(audio, bucket.samples), Padded.from_rows(labels, bucket.labels), numbers
-        )
+        for values, length in zip(audio, lengths, strict=True):
+            values[length:] = 0
+        batch = Batch(Padded(audio, lengths), Padded.from_rows(labels, bucket.labels), numbers)
         return LoadedBatch(self.complete(batch, position), position, unreadable, warnings)
 
     def stream(
@@ -63,13 +68,12 @@ class Loader:
     ) -> Generator[LoadedBatch, None, None]:
         return prefetched(self.load, plan, workers)
 
-    def _waveform(
-        self, utterance: Utterance, speed: float, bucket: Bucket, warnings: list[str]
-    ) -> np.ndarray:
+    def _read(self, utterance: Utterance, speed: float, row: np.ndarray, warnings: list[str]) -> int:
+        """Writes an utterance's audio to the start of a batch's `row`, and returns its length."""
         clip = utterance.clip
-        samples = read_start(clip, self.sample_rate, math.ceil((bucket.samples + 1) * speed))
+        samples = read_start(clip, self.sample_rate, math.ceil((len(row) + 1) * speed), row)
         changed, seconds = change_speed(samples, speed), len(samples) / self.sample_rate
-        if len(changed) > bucket.samples:
+        if len(changed) > len(row):
             if clip.end is None:
                 seconds = max(seconds, probe(clip).seconds - clip.start)
             raise InputError(
@@ -77,4 +81,5 @@ class Loader:
             )
         if warning := utterance.duration_warning(seconds):
             warnings.append(warning)
-        return changed
+        row[: len(changed)] = changed  # NumPy skips this copy if the audio was decoded in place.
+        return len(changed)

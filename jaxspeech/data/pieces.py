@@ -47,6 +47,7 @@ class Tape:
         while missing > 0 and (block := next(self._blocks, None)) is not None:
             parts.append(block)
             missing -= len(block)
+        parts = list(filter(len, parts)) or parts[:1]  # A lone block then needs no copy.
         self._start, self._held = start, np.concatenate(parts) if len(parts) > 1 else parts[0]
         return self._held[: end - start]
 

@@ -66,8 +66,9 @@ class Utterance(NamedTuple):
     def audio(self) -> Path:
         if self.part and self.part.script:
             return self.part.script
-        path = as_path(self.source)
-        return path if path.is_absolute() else self.manifest.parent / self.source
+        if self.source.startswith(("/", "gs://")):
+            return as_path(self.source)
+        return self.manifest.parent / self.source
 
     @property
     def clip(self) -> Clip:
@@ -76,6 +77,8 @@ class Utterance(NamedTuple):
 
     @property
     def file_name(self) -> str:
+        if os.name == "posix":  # This is three times as fast, which shows in a million rows.
+            return self.source.rpartition("/")[2]
         return os.path.basename(self.source)  # noqa: PTH119
 
     @property

@@ -62,9 +62,11 @@ def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
     """Applies Kaldi's speed perturbation, which changes both tempo and pitch by `factor`."""
     if not 0 < factor < math.inf:
         raise InputError(f"a speed factor must be a positive number, not {factor!r}")
+    if factor == 1:
+        return np.asarray(samples, np.float32)
     length = round(len(samples) / factor)
     changed = resample(samples, factor, 1.0)[:length]
-    return np.pad(changed, (0, length - len(changed)))
+    return np.pad(changed, (0, length - len(changed))) if len(changed) < length else changed
 
 
 def _time_first(samples: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 import soxr
 
-from jaxspeech.data.audio import AudioError, AudioInfo, audio_blocks, probe, read_audio
+from jaxspeech.data.audio import AudioError, AudioInfo, audio_blocks, probe, read_audio, read_start
 from jaxspeech.data.decoders import ffmpeg, libsndfile
 from jaxspeech.data.utterance import Clip
 from jaxspeech.training.speech.config import DataConfig
@@ -93,6 +93,30 @@ def test_blocks_equal_one_read_by_libsndfile(saved, monkeypatch, name):
     blocks = list(audio_blocks(saved(stereo(name)), RATE))
     assert len(blocks) > 20
     np.testing.assert_array_equal(np.concatenate(blocks), expected)
+
+
+@pytest.mark.parametrize("name", SNDFILE)
+def test_a_mono_file_is_decoded_in_place_only_if_it_is_wanted_as_it_is(saved, monkeypatch, name):
+    monkeypatch.setattr(libsndfile, "BLOCK_SIZE", 3000)
+    path, row = saved(content := encoded(name, sweep(1))), np.full(RATE + 1, 7, np.float32)
+    assert np.shares_memory(read_start(Clip(path), RATE, RATE, row), row)
+    expected = soundfile.SoundFile(io.BytesIO(content)).read(RATE, dtype="float32")
+    np.testing.assert_array_equal(row, [*expected, 7])
+    for wanted in [(Clip(path, 0.5), RATE, RATE), (Clip(path), 8000, RATE), (Clip(path), RATE, 99)]:
+        np.testing.assert_array_equal(read_start(*wanted, row), read_start(*wanted))
+    with pytest.raises(AudioError, match="truncated"):
+        read_start(Clip(saved(content[: len(content) // 3])), RATE, RATE, row)
+
+
+def test_floats_that_are_decoded_in_place_are_checked(saved, caplog):
+    def read(value):
+        path = saved(by_sndfile(np.float32([0, value]), RATE, "WAV", "FLOAT"))
+        return read_start(Clip(path), RATE, 9, np.empty(9, np.float32))
+
+    assert read(-500).tolist() == [0, -500] and "peaks at 500" in caplog.text
+    for value in (np.nan, np.inf, -np.inf):
+        with pytest.raises(AudioError, match="NaN or infinite"):
+            read(value)
 
 
 @pytest.mark.parametrize("codec", ["pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_f64le"])

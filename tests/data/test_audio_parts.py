@@ -93,8 +93,9 @@ def test_a_second_flac_file_of_any_length_is_found_after_a_long_one(tmp_path, se
     path.write_bytes(first)
     assert len(read_audio(clip, RATE)) == 12 * RATE
     path.write_bytes(first + encoded("flac", noise(second)))
-    with pytest.raises(AudioError, match="end to end"):
-        read_start(clip, RATE, 12 * RATE)
+    for into in (None, np.empty(12 * RATE, np.float32)):
+        with pytest.raises(AudioError, match="end to end"):
+            read_start(clip, RATE, 12 * RATE, into)
     with pytest.raises(AudioError, match="end to end"):
         read_audio(Clip(path, 11.9, command=clip.command), RATE)
 

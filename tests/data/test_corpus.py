@@ -77,11 +77,11 @@ def test_labels_packed_word_by_word_are_those_of_the_whole_text(kind, punctuatio
     assert examples.label_counts().tolist() == [len(example.labels) for example in examples]
 
 
-def test_batches_are_the_same_for_any_number_of_threads(tmp_path):
+def test_batches_are_the_same_for_any_number_of_threads_whatever_their_memory_held(tmp_path):
     rows = []
     for line, name in enumerate(["flac", "mp3", "opus", "wav"] * 3):
         seconds = 0.3 + line / 20
-        (path := tmp_path / f"{line}.{name}").write_bytes(encoded(name, sweep(seconds, 1 + line % 2)))
+        (path := tmp_path / f"{line}.{name}").write_bytes(encoded(name, sweep(seconds, 1 + line // 8)))
         rows.append(utterance(line, audio=path)._replace(seconds=seconds))
     rows[4].audio.write_bytes(rows[4].audio.read_bytes()[:-200])
     examples, _ = encode_examples(rows, CharacterTokenizer.build(["a0123456789"], Normalizer()), 1)
@@ -95,5 +95,10 @@ def test_batches_are_the_same_for_any_number_of_threads(tmp_path):
         ]
 
     alone = loaded(1)
+    dirty = Loader(examples, RATE, lambda bucket: range(bucket.rows))
+    for planned in plan.epoch(0):
+        audio = dirty.load(planned, Position()).batch.audio
+        assert not audio.values[~(np.arange(planned.bucket.samples) < audio.lengths[:, None])].any()
+        audio.values[:] = np.nan
     assert alone == loaded(2) == loaded(16)
     assert any(unreadable for _, _, unreadable in alone)

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from jaxspeech.data import audio, loader
-from jaxspeech.data.audio import audio_blocks
+from jaxspeech.data import loader
 from jaxspeech.data.examples import Example
 from jaxspeech.data.plan import BatchPlan, BatchSize, Bucket, Mix, PlannedBatch
 from jaxspeech.data.utterance import Part, Utterance
@@ -80,14 +79,13 @@ def test_the_loader_keeps_the_sound_of_channels_that_cancel(tmp_path):
 
 def test_a_file_far_longer_than_its_row_says_is_named_and_not_decoded_whole(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "a.wav", np.zeros(600 * 8000, np.int16), 8000)
-    decoded = []
+    decoded, decode = [], soundfile.SoundFile.buffer_read_into
 
-    def counted(clip, rate):
-        for block in audio_blocks(clip, rate):
-            decoded.append(len(block))
-            yield block
+    def counted(*arguments):
+        decoded.append(decode(*arguments))
+        return decoded[-1]
 
-    monkeypatch.setattr(audio, "audio_blocks", counted)
+    monkeypatch.setattr(soundfile.SoundFile, "buffer_read_into", counted)
     (problem,) = load(tmp_path / "a.wav").unreadable
     assert problem == "m.jsonl:1: the audio lasts 600.00 s, not the 0.50 s stated for it"
     assert 0 < sum(decoded) < 120 * 8000

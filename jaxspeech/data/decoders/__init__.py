@@ -51,7 +51,7 @@ def _by_format(encoded: EncodedAudio, track: int | None) -> AudioReader:
         return _sphere(encoded)
     if head.startswith(b"OggS"):
         _check_count(len(links := parts.ogg_links(encoded)))
-        return JoinedReader([_ogg_link(encoded, link, track) for link in links])
+        return _joined([_ogg_link(encoded, link, track) for link in links])
     if parts.starts_as_mp3(encoded):
         return _mp3(encoded)
     reader = _sndfile_or_ffmpeg(encoded, track=track)
@@ -71,9 +71,9 @@ def _sndfile_or_ffmpeg(
             return _ffmpeg(encoded, Window(encoded, *part) if part else Window(encoded), track=track)
         except Unreadable as error:
             raise (declined if declined.damaged else error) from None
-    if sound.format == "FLAC":
+    if (kind := sound.format) == "FLAC":
         return FlacReader(encoded, sound)
-    if sound.format == "MP3":  # Only free-format MP3 gets here, and libsndfile guesses its length.
+    if kind == "MP3":  # Only free-format MP3 gets here, and libsndfile guesses its length.
         return SndfileReader(sound, slack=sound.frames)
     if sound.subtype.startswith("MPEG"):  # libsndfile overstates the length of MP3 inside WAV.
         return _ffmpeg(encoded, Window(encoded))
@@ -113,7 +113,7 @@ def _mp3(encoded: EncodedAudio) -> AudioReader:
     _check_count(len(found))
     if not (playable := [part for part in found if part.frames > _MP3_SLACK_FRAMES or part.stated]):
         raise Unreadable("corrupt or truncated: it holds no MP3 frames")
-    reader = JoinedReader([_mp3_part(encoded, part) for part in playable])
+    reader = _joined([_mp3_part(encoded, part) for part in playable])
     if damaged := [part.end for part in found if part.damaged]:
         _log.warning(
             "audio %s is damaged at byte %d; sound may be lost", quote(str(encoded.path)), damaged[0]
@@ -136,6 +136,10 @@ def _mp3_part(encoded: EncodedAudio, part: parts.Mp3Part) -> AudioReader:
     if sound.frames >= length:
         return SndfileReader(sound, length, slack)
     return _ffmpeg(encoded, Window(encoded, part.start, part.end))
+
+
+def _joined(readers: list[AudioReader]) -> AudioReader:
+    return readers[0] if len(readers) == 1 else JoinedReader(readers)
 
 
 def _check_count(count: int) -> None:

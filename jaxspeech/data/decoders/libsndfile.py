@@ -16,7 +16,7 @@ from jaxspeech.data.decoders.reader import BLOCK_SIZE, CONVERT, Block, Form, Unr
 _UNKNOWN_LENGTH = 2**63 - 1
 _UNRECOGNISED_FORMAT = 1
 # libFLAC reads up to 8 kB more than it has decoded. This leaves room for a version that reads further.
-_FLAC_READ_AHEAD = 2**15
+_FLAC_READ_AHEAD = 2**14
 _ID3V1_BYTES = 128
 # FLAC's subtype is PCM too. In lossy formats, a seek lands off target or changes the samples that follow.
 _SEEKS_EXACTLY = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
@@ -50,14 +50,20 @@ class SndfileReader:
     def lengths(self) -> Sequence[tuple[Form, int]]:
         return [(Form(self.rate, self._channels), self._length)]
 
-    def blocks(self, start: float, end: float | None) -> Iterator[Block]:
+    @property
+    def holds_integers(self) -> bool:
+        """Whether the samples are stored as integers, and so lie from -1 to 1."""
+        return bool(self._sound.subtype.startswith("PCM_"))
+
+    def blocks(self, start: float, end: float | None, into: np.ndarray | None = None) -> Iterator[Block]:
+        """Given a (time, channels) array `into`, a read from the start fills it and yields its parts."""
         first = round(start * self.rate)
         stop = self._length if end is None else min(round(end * self.rate), self._length)
         if first >= stop:
             return
         try:
             if not first:
-                yield from self._read(0, stop)
+                yield from self._read(0, stop, into)
             elif self._sound.subtype.startswith(_SEEKS_EXACTLY):
                 yield from self._read(self._sound.seek(first), stop)
             else:
@@ -65,10 +71,10 @@ class SndfileReader:
         except soundfile.LibsndfileError as error:
             raise Unreadable(_describe_damage(error)) from error
 
-    def _read(self, position: int, stop: int) -> Iterator[Block]:
+    def _read(self, position: int, stop: int, into: np.ndarray | None = None) -> Iterator[Block]:
         while position < stop:
             count = min(stop - position, BLOCK_SIZE // self._channels)
-            block = np.empty((count, self._channels), np.float32)
+            block = np.empty((count, self._channels), np.float32) if into is None else into[position:][:count]
             if not (count := self._sound.buffer_read_into(block, "float32")):
                 break
             position += count
@@ -84,12 +90,12 @@ class FlacReader(SndfileReader):
         super().__init__(sound)
         self._encoded = encoded
 
-    def blocks(self, start: float, end: float | None) -> Iterator[Block]:
+    def blocks(self, start: float, end: float | None, into: np.ndarray | None = None) -> Iterator[Block]:
         # A span with an end is not checked: if it reaches a second file, it is refused as too long.
         if start and end is None:  # The seek may land in a second file, so all the bytes are searched.
             self._refuse_another_file(0)
         left = self._length
-        for block in super().blocks(start, end):
+        for block in super().blocks(start, end, into):
             if not (left := left - len(block.samples)) and end is None:
                 self._refuse_another_file(self._decoded_bytes())
             yield block

@@ -172,10 +172,12 @@ def _run_of_frames(count: int, coding: int, rate: int, mono: bool) -> re.Pattern
     for third in range(256):
         if (frame := _parse_frame(bytes([0xFF, coding, third, mode]))) and frame.rate == rate:
             thirds[frame] += rb"\x%02x" % third
-    opening = rb"\xff\x%02x(?=.[%s\xc0-\xff])" % (coding, b"" if mono else b"^")
-    not_xing = rb"(?!.{%d}(?:Xing|Info))" % (next(iter(thirds)).xing_offset - 2)
-    rest = b"|".join(rb"[%s].{%d}" % (values, frame.size - 3) for frame, values in thirds.items())
-    return re.compile(rb"(?:%s%s(?:%s)){%d}" % (opening, not_xing, rest, count), re.DOTALL)
+    fourth = rb"[\xc0-\xff]" if mono else rb"[\x00-\xbf]"
+    endings = (
+        rb"[%s]%s(?!.{%d}(?:Xing|Info)).{%d}" % (third, fourth, frame.xing_offset - 4, frame.size - 4)
+        for frame, third in thirds.items()
+    )
+    return re.compile(rb"(?:\xff\x%02x(?:%s)){%d}" % (coding, b"|".join(endings), count), re.DOTALL)
 
 
 def _starts_frames(encoded: EncodedAudio, position: int) -> bool:
