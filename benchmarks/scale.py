@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -30,13 +31,13 @@ def _write_corpus(folder: Path, rows: int, seconds: tuple[float, float]) -> Path
     with (manifest := folder / "train.jsonl").open("w") as file:
         for row in range(rows):
             speaker, length = f"{row // 500:04d}", float(lengths[row % _CLIPS])
-            (audio := folder / "audio" / speaker / f"{speaker}-{row:08d}.flac").parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            audio.hardlink_to(folder / f"{row % _CLIPS}.flac")
+            if row % 500 == 0:
+                (folder / "audio" / speaker).mkdir(parents=True)
+            audio = f"audio/{speaker}/{speaker}-{row:08d}.flac"
+            os.link(f"{folder}/{row % _CLIPS}.flac", f"{folder}/{audio}")
             ranks = (_WORDS ** generator.random(round(_WORDS_A_SECOND * length))).astype(int)  # Zipf's law
             text = " ".join(map(words.__getitem__, ranks.tolist()))
-            described = {"id": audio.stem, "audio": str(audio.relative_to(folder)), "text": text}
+            described = {"id": f"{speaker}-{row:08d}", "audio": audio, "text": text}
             file.write(json.dumps(described | {"duration": length, "speaker": speaker}) + "\n")
     return manifest
 
@@ -64,9 +65,9 @@ def _until_compiling(output: Path, last_words: str, *settings: str) -> str:
     return f"{seconds:.1f} s, {peak / 1e9:.2f} GB"
 
 
-def start_up(folder: Path) -> None:
+def start_up(folder: Path, kinds: list[str]) -> None:
     manifest = _write_corpus(folder, 1_000_000, (9.0, 16.0))
-    for kind in ("sentencepiece", "characters"):
+    for kind in kinds:
         settings = ["conformer_ctc", f"data.train={manifest}", f"tokenizer.kind={kind}"]
         print(f"start with {kind}:", _until_compiling(folder / kind, "held out", *settings), flush=True)
         print(f"resume with {kind}:", _until_compiling(folder / kind, "resuming", *settings), flush=True)
@@ -102,12 +103,19 @@ def memory(folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {"start-up": start_up, "saving": saving, "memory": memory}
+    measures = {
+        "start-up": lambda folder: start_up(folder, options.tokenizers),
+        "saving": saving,
+        "memory": memory,
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument("measure", choices=measures)
-    measure = measures[parser.parse_args().measure]
+    parser.add_argument(
+        "--tokenizers", nargs="+", default=["sentencepiece", "characters"], help="for start-up"
+    )
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder))
+        measures[options.measure](Path(folder))
 
 
 if __name__ == "__main__":

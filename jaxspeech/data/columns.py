@@ -94,6 +94,12 @@ class Columns(NamedTuple):
     own: bool = False
     ignored: tuple[str, ...] = ()
 
+    @property
+    def are_simple(self) -> bool:
+        """Whether each row is a whole file in no split. A `file_name` may name its split by a folder."""
+        selects = self.start or self.end or self.channel or self.split or self.ignored
+        return not selects and self.audio != "file_name"
+
 
 def plain(key: str) -> str:
     """Normalises a column name, so that `Start time (s)` and `start_time` match."""

@@ -10,20 +10,22 @@ import numpy as np
 
 from jaxspeech.data.audio import probe
 from jaxspeech.data.utterance import Clip, Utterance
+from jaxspeech.io.loading import in_groups
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
 
 _QUANTILES = {"shortest": 0, "median": 0.5, "p95": 0.95, "longest": 1}
 _COMMONEST = 20
+_ROWS_AT_ONCE = 256
 
 
 def fingerprint(utterances: Sequence[Utterance]) -> str:
     """Hashes a corpus's file names, texts, durations and spans. Moving the corpus keeps the hash."""
     digest = hashlib.sha256()
-    for row in utterances:
-        described = f"{row.file_name}\0{row.text}\0{row.seconds:.4f}\0{span_key(row)}"
-        digest.update(described.encode(errors="replace"))
+    for rows in in_groups(utterances, _ROWS_AT_ONCE):
+        described = [f"{row.file_name}\0{row.text}\0{row.seconds:.4f}\0{span_key(row)}" for row in rows]
+        digest.update("".join(described).encode(errors="replace"))
     return digest.hexdigest()
 
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from jaxspeech.io.loading import Position
+from jaxspeech.io.loading import Position, thread_count
 
 # Resampling and the change of speed may each round a clip's length up by one sample.
 ROUNDING_SAMPLES = 2
@@ -114,7 +115,7 @@ class BatchPlan:
     def epoch(self, epoch: int, first: int = 0) -> Iterator[PlannedBatch]:
         """Yields an epoch's batches from index `first` on, with a random speed factor per utterance."""
         generator, order, speeds = self._shuffle(epoch)
-        bucket_of = self._bucket_of[order, speeds]
+        bucket_of = self._buckets(order, speeds)
         by_bucket = np.argsort(bucket_of, kind="stable")
         sizes = self._batch_sizes(bucket_of)
         ends = np.cumsum(sizes)
@@ -125,8 +126,15 @@ class BatchPlan:
     def batches_in(self, epoch: int) -> int:
         if epoch not in self._batch_counts:
             _, order, speeds = self._shuffle(epoch)
-            self._batch_counts[epoch] = len(self._batch_sizes(self._bucket_of[order, speeds]))
+            self._batch_counts[epoch] = sum(
+                batches for _, batches in self._shares(self._buckets(order, speeds))
+            )
         return self._batch_counts[epoch]
+
+    def batches_in_first(self, epochs: int) -> int:
+        """Counts the batches of several epochs in threads, as NumPy shuffles without Python's lock."""
+        with ThreadPoolExecutor(thread_count("auto")) as pool:
+            return sum(pool.map(self.batches_in, range(epochs)))
 
     def ends_epoch(self, position: Position) -> bool:
         return position.batch == self.batches_in(position.epoch)
@@ -143,11 +151,20 @@ class BatchPlan:
 
         A bucket is divided evenly among its batches, so that no optimiser step is taken on a tiny remainder.
         """
-        sizes = []
-        for bucket, members in zip(self.buckets, np.bincount(bucket_of), strict=False):
-            if batches := -(-members // bucket.rows):
-                sizes.append(members // batches + (np.arange(batches) < members % batches))
-        return np.concatenate(sizes)
+        shares = self._shares(bucket_of)
+        return np.concatenate(
+            [members // batches + (np.arange(batches) < members % batches) for members, batches in shares]
+        )
+
+    def _shares(self, bucket_of: np.ndarray) -> Iterator[tuple[int, int]]:
+        """Yields the numbers of utterances and of batches in each bucket that is not empty."""
+        for index, bucket in enumerate(self.buckets):
+            if members := int(np.count_nonzero(bucket_of == index)):
+                yield members, -(-members // bucket.rows)
+
+    def _buckets(self, order: np.ndarray, speeds: np.ndarray) -> np.ndarray:
+        """Returns `_bucket_of[order, speeds]`, through a flat index because that is quicker."""
+        return np.asarray(self._bucket_of.take(order * len(self._speeds) + speeds))
 
     def _shuffle(self, epoch: int) -> tuple[np.random.Generator, np.ndarray, np.ndarray]:
         generator = np.random.default_rng([self._seed, epoch])

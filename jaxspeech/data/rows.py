@@ -3,7 +3,8 @@
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,32 @@ def to_utterance(row: Mapping[str, Any], columns: Columns, manifest: Path, line:
     return Utterance(
         name, source, text, stated, speaker and sys.intern(speaker), manifest, line, part, language
     )
+
+
+def whole_file_utterances(
+    cells: Mapping[str, Sequence[Any]], columns: Columns, manifest: Path, lines: Sequence[int]
+) -> list[Utterance]:
+    """Does what `to_utterance` and `check_unicode` do to each row, but faster, a column of `cells` at a time.
+
+    The rows must have no span or channel, and durations that are numbers. The `InputError` for any that is
+    unusable does not say which.
+    """
+
+    def column(key: str | None, read: Callable[[Any, str], Any], absent: object = None) -> Sequence[Any]:
+        if key is None:
+            return [absent] * len(lines)
+        are_read = read in (string, label) and set(map(type, cells[key])) == {str}
+        return cells[key] if are_read else [read(value, key) for value in cells[key]]
+
+    names, speakers = column(columns.id, label), column(columns.speaker, label)
+    sources, texts = column(columns.audio, string), column(columns.text, string, "")
+    if not all(sources) or not _is_unicode("".join(filter(None, [*names, *speakers, *texts]))):
+        raise InputError("a row names no audio, or holds half of a Unicode surrogate pair")
+    lengths = column(columns.duration, seconds, math.nan)
+    speakers = [speaker and sys.intern(speaker) for speaker in speakers]
+    languages = column(columns.language, lambda value, _: language_name(value))
+    fields = zip(names, sources, texts, lengths, speakers, repeat(manifest), lines, repeat(None), languages)
+    return list(map(Utterance._make, fields))
 
 
 def language_name(value: object) -> str | None:
@@ -101,10 +128,16 @@ def check_unicode(row: Utterance) -> None:
     if f"{row.name}{row.speaker}{row.text}".isascii():
         return
     for key, value in (("id", row.name), ("speaker", row.speaker), ("text", row.text)):
-        try:
-            str(value).encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f'"{key}" holds half of a Unicode surrogate pair') from error
+        if not _is_unicode(str(value)):
+            raise InputError(f'"{key}" holds half of a Unicode surrogate pair')
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def _time(row: Mapping[str, Any], key: str | None, numbers_only: bool) -> float | None:

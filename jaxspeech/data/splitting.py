@@ -2,6 +2,7 @@
 
 import itertools
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -93,7 +94,7 @@ def split_by_speaker(
 
 
 def _held_speakers(utterances: Sequence[Utterance], share: float, wanted: int, rule: int) -> set[int] | None:
-    groups = list(_groups(utterances, lambda row: str(row.speaker)))
+    groups = _speaker_groups(utterances)
     held = _nearest(groups, wanted, len(utterances) - 1)
     if rule == 1:
         return held if len(groups) * share >= 1 else None
@@ -129,9 +130,21 @@ def _divided(utterances: Sequence[Utterance], held: set[int]) -> tuple[list[Utte
     return train, [utterances[index] for index in sorted(held)]
 
 
+def _speaker_groups(utterances: Sequence[Utterance]) -> list[list[int]]:
+    """Returns the `_groups` by speaker. Speakers are few, so it is quicker to hash each name only once."""
+    groups = defaultdict[str, list[int]](list)
+    for index, row in enumerate(utterances):
+        groups[str(row.speaker)].append(index)
+    return [groups[name] for name in sorted(groups, key=lambda name: (_checksum(name), name))]
+
+
+def _checksum(name: str) -> int:
+    return zlib.crc32(name.encode(errors="replace"))
+
+
 def _groups(utterances: Sequence[Utterance], name: Callable[[Utterance], str]) -> Iterator[list[int]]:
     """Groups utterance indices by `name`, and yields the groups in a fixed pseudo-random order."""
-    checksums = np.fromiter((zlib.crc32(name(row).encode(errors="replace")) for row in utterances), np.uint32)
+    checksums = np.fromiter(map(_checksum, map(name, utterances)), np.uint32)
     for _, alike in itertools.groupby(map(int, checksums.argsort()), checksums.__getitem__):
         named = sorted((name(utterances[index]), index) for index in alike)
         for _, group in itertools.groupby(named, lambda pair: pair[0]):

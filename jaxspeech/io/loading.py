@@ -1,13 +1,15 @@
 """Loads training batches of any kind ahead of time, in threads."""
 
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
 _Planned = TypeVar("_Planned")
+_Item = TypeVar("_Item")
 
 # With two threads, one decodes while the other waits for the disk. Every thread holds a batch in memory and
 # needs Python's lock between calls to the decoder, so a large machine does not get one for each core.
@@ -53,6 +55,13 @@ def prefetched(
         yield from (future.result() for future in pending)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_groups(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Yields `items` in lists of `size`, of which the last may be shorter, like Python 3.12's `batched`."""
+    remaining = iter(items)
+    while group := list(itertools.islice(remaining, size)):
+        yield group
 
 
 def spaced(size: int, count: int) -> list[int]:

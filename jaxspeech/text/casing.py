@@ -4,17 +4,22 @@ With `str.lower` and `str.upper`, a word in these languages can come out differe
 that it was written in. These functions give it a single spelling.
 """
 
+import itertools
 import re
+import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
+
+from jaxspeech.io.loading import in_groups
 
 Case = Literal["keep", "lower", "upper"]
 
 DOTLESS_I, DOTTED_I = "\N{LATIN SMALL LETTER DOTLESS I}", "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}"
 SIGMA, FINAL_SIGMA = "\N{GREEK SMALL LETTER SIGMA}", "\N{GREEK SMALL LETTER FINAL SIGMA}"
 
+_TEXTS_AT_ONCE = 1000
 _ACCENT = "[\u0300-\u036f]"
 _NEEDLESS_DOT = re.compile(f"[i{DOTLESS_I}]\N{COMBINING DOT ABOVE}+")
 _BARE_SMALL_I, _BARE_CAPITAL_I = re.compile(f"i(?!{_ACCENT})"), re.compile(f"I(?!{_ACCENT})")
@@ -30,8 +35,13 @@ _NEUTRAL_LETTERS = "abcdefghijklmnoprstuvyzâîû"
 
 def only_case(texts: Iterable[str]) -> Case:
     """Returns `upper` or `lower` if all letters of the texts have that case, and otherwise `keep`."""
-    text = "".join(texts)
+    text = "".join(map(_without_repeats, map("".join, in_groups(texts, _TEXTS_AT_ONCE))))
     return "upper" if text.isupper() else "lower" if text.islower() else "keep"
+
+
+def _without_repeats(text: str) -> str:
+    """Shortens ASCII text to its different letters, which are quicker to find than to test one by one."""
+    return "".join(filter(text.__contains__, string.ascii_letters)) if text.isascii() else text
 
 
 def is_turkic(texts: Iterable[str]) -> bool:
@@ -40,10 +50,10 @@ def is_turkic(texts: Iterable[str]) -> bool:
     `texts` may also be a vocabulary's characters. A few Turkish names in another language are not enough:
     letters typical of Turkish must outnumber the letters that Turkish lacks.
     """
-    text = "".join(texts)
-    if DOTLESS_I not in text and DOTTED_I not in text:
+    texts = list(texts)
+    if not any(DOTLESS_I in text or DOTTED_I in text for text in itertools.filterfalse(str.isascii, texts)):
         return False
-    counts = Counter(text.replace(DOTTED_I, DOTLESS_I).lower())
+    counts = Counter("".join(texts).replace(DOTTED_I, DOTLESS_I).lower())
     # German shares "ö" and "ü", so with a few names its vocabulary would pass the count below.
     if counts["ä"] + counts["ß"] >= counts[DOTLESS_I]:
         return False

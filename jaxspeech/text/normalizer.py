@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self, get_args
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.io.loading import in_groups
 from jaxspeech.text.alphabet import Alphabet
 from jaxspeech.text.casing import Case, is_turkic
 
@@ -13,6 +14,7 @@ Form = Literal["NFC", "NFKC", "none"]
 Punctuation = Literal["keep", "remove"]
 
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{FULLWIDTH APOSTROPHE}"
+_TEXTS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,15 @@ class Normalizer:
         words, met = set[str](), b""
         # No rule spans words, and ASCII normalises alike in any context, so most texts can be skipped.
         exceptions = set(b"'" if self.punctuation == "remove" else b"")
-        for text in texts:
-            if not text.isascii():
-                words.update(text.split())
-            elif new := text.encode().translate(None, met):
-                words.update(text.split())
-                met += bytes(set(new) - exceptions)
+        for group in in_groups(texts, _TEXTS_AT_ONCE):
+            if (joined := "".join(group)).isascii() and not joined.encode().translate(None, met):
+                continue
+            for text in group:
+                if not text.isascii():
+                    words.update(text.split())
+                elif new := text.encode().translate(None, met):
+                    words.update(text.split())
+                    met += bytes(set(new) - exceptions)
         return set(self(" ".join(words))) - {" "}
 
     def _standard(self, text: str) -> str:

@@ -6,6 +6,7 @@ import pytest
 import soundfile
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.data.layouts import jsonl
 from jaxspeech.data.manifest import read_manifest
 
 GOOD = '{"id": "a", "audio": "a.wav", "text": "hello"}'
@@ -57,6 +58,35 @@ def test_every_bad_row_is_one_line_and_good_rows_are_kept(read):
     for line, (problem, message) in enumerate(zip(manifest.problems, BAD_ROWS.values(), strict=True), 2):
         assert problem.startswith(f"set/train.jsonl:{line}: ") and message in problem
         assert problem.isprintable()
+
+
+ODD_ROWS = [
+    '{"id": 7, "audio": "a.wav", "text": "a: b", "duration": 1, "speaker": 8, "lang": " en"}',
+    '{"id": "b", "audio": "a.wav", "text": "é\\"", "duration": "0,5", "speaker": "", "lang": ""}',
+    '{"id": null, "audio": "a.wav", "text": "[x]", "duration": 1e-1, "speaker": null, "lang": 3}',
+    '{"audio": "a.wav", "text": "http://a", "text": "b"}',
+    '{"audio": "a.wav", "text": "a", "more": {"a": 1, "a": 2}}',
+    '{"audio": "a.wav", "text": "a", "duration": -1}',
+    '{"audio": "a.wav", "text": "a", "duration": true}',
+    '{"audio": "a.wav", "text": "a", "split": "test", "begin": 1}',
+    '{"audio": "a.wav", "text": "a"} {"audio": "a.wav", "text": "b"}',
+    '{"audio": "a.wav", "text": "a\tb"}',
+    '{"audio": "a.wav", "text": "a",}',
+    '{"audio_filepath": "a.wav", "text": "a", "duration": 2.0000000000000004}',
+    '{"audio_filepath": "a.wav", "text": "a", "path": null}',
+    '{"file_name": "test/../a.wav", "text": "a"}',
+    "{}",
+]
+
+
+@pytest.mark.parametrize("at_once", [1, 2, 3])
+def test_rows_read_together_are_those_read_one_by_one_with_pythons_parser(read, monkeypatch, at_once):
+    text = "\n".join(row for row in [GOOD, *ODD_ROWS, *BAD_ROWS] for _ in range(2))
+    monkeypatch.setattr(jsonl, "_ROWS_AT_ONCE", at_once)
+    together = read(text, "manifest")
+    monkeypatch.setattr(jsonl._Rows, "add_together", lambda rows, records: False)
+    monkeypatch.setattr(jsonl, "_flat_row", lambda content: None)
+    assert together == read(text, "manifest")
 
 
 def test_marks_line_ends_and_blank_lines_change_nothing(read):

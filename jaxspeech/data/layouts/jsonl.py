@@ -4,11 +4,13 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from jaxspeech.core.errors import InputError, first_line
 from jaxspeech.data.columns import Columns, MissingColumn, is_speechbrain, json_columns, matching
@@ -16,7 +18,8 @@ from jaxspeech.data.layouts.audio_paths import locate, starts_with_variable, wor
 from jaxspeech.data.layouts.listing import Listing
 from jaxspeech.data.layouts.speechbrain import with_span_in_seconds
 from jaxspeech.data.layouts.table import check_one_reading
-from jaxspeech.data.rows import check_unicode, json_type, to_utterance, written_seconds
+from jaxspeech.data.rows import check_unicode, json_type, to_utterance, whole_file_utterances, written_seconds
+from jaxspeech.io.loading import in_groups
 from jaxspeech.io.text_files import check_nesting
 from jaxspeech.text.quoting import quote
 
@@ -27,6 +30,7 @@ _TOOLKITS = {"audio_filepath": "NeMo", "source": "FunASR", "wav": "WeNet"}
 _ARRAY = re.compile(r"\[\s*(\{|\]?$)")
 _KEYED = re.compile(r'\{\s*"[^"]*"\s*:\s*\{')
 _SPACE = re.compile(r"\s*")
+_ROWS_AT_ONCE = 128
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -40,32 +44,72 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
 
 
-def read_rows(path: Path, records: Iterable[Record], listing: Listing) -> str:
-    @lru_cache(256)
-    def columns_of(keys: tuple[str, ...]) -> Columns:
-        listing.keys |= dict.fromkeys(keys)
-        return json_columns(keys, listing.labelled, listing.options.columns)
+class _Rows:
+    """Adds JSON rows to a listing, and notes which keys they use.
 
-    foreign, unnamed, first_lines = None, None, dict[tuple[str, str | None], int]()
-    for line, row in records:
+    `first_lines` gives the first line with each pair of an audio key and a text key. `foreign` is the columns
+    of the last row in another toolkit's format, and `unnamed` is the problem of the first that lacks a key.
+    """
+
+    def __init__(self, path: Path, listing: Listing) -> None:
+        self._path, self._listing = path, listing
+        self._columns_of = lru_cache(256)(self._find_columns)
+        self.first_lines: dict[tuple[str, str | None], int] = {}
+        self.foreign: Columns | None = None
+        self.unnamed: str | None = None
+
+    def add(self, line: int, row: dict[str, Any]) -> None:
         if None in row.values():  # A table written as JSON has a null for each empty cell.
             row = {key: value for key, value in row.items() if value is not None or key in ("audio", "text")}
         row = with_span_in_seconds(row) if is_speechbrain(row) else row
         try:
-            columns = columns_of(tuple(row))
-            first_lines.setdefault((columns.audio, columns.text), line)
-            if not listing.options.first_rules:
+            columns = self._columns_of(tuple(row))
+            self.first_lines.setdefault((columns.audio, columns.text), line)
+            if not self._listing.options.first_rules:
                 _unquote_times(row, columns)
-            utterance = to_utterance(row, columns, path, line)
+            utterance = to_utterance(row, columns, self._path, line)
             check_unicode(utterance)
-            listing.add_row(utterance, row, columns)
-            foreign = foreign if columns.own else columns
+            self._listing.add_row(utterance, row, columns)
+            self.foreign = self.foreign if columns.own else columns
         except InputError as error:
-            listing.problem(path, line, str(error))
-            unnamed = unnamed or (f"{path}:{line}: {error}" if isinstance(error, MissingColumn) else None)
-    if unnamed and not first_lines:  # One message serves for all the rows.
-        raise InputError(unnamed)
-    _warn_of_other_keys(path, first_lines, listing)
+            self._listing.problem(self._path, line, str(error))
+            if isinstance(error, MissingColumn):
+                self.unnamed = self.unnamed or f"{self._path}:{line}: {error}"
+
+    def add_together(self, records: Sequence[Record]) -> bool:
+        """Adds all the rows at once if they are alike, simple and faultless, and returns whether it did."""
+        lines, rows = zip(*records, strict=True)
+        keys = tuple(rows[0])
+        if is_speechbrain(keys) or not all(map(keys.__eq__, map(tuple, rows))):
+            return False
+        cells = dict(zip(keys, zip(*map(dict.values, rows), strict=True), strict=True))
+        if any(not all(column) and None in column for column in cells.values()):  # `all` is the quicker test.
+            return False
+        try:
+            if not (columns := self._columns_of(keys)).are_simple:
+                return False
+            self._listing.add_all(whole_file_utterances(cells, columns, self._path, lines))
+        except InputError:
+            return False
+        self.first_lines.setdefault((columns.audio, columns.text), lines[0])
+        self.foreign = self.foreign if columns.own else columns
+        return True
+
+    def _find_columns(self, keys: tuple[str, ...]) -> Columns:
+        self._listing.keys |= dict.fromkeys(keys)
+        return json_columns(keys, self._listing.labelled, self._listing.options.columns)
+
+
+def read_rows(path: Path, records: Iterable[Record], listing: Listing) -> str:
+    rows = _Rows(path, listing)
+    for group in in_groups(records, _ROWS_AT_ONCE):
+        if not rows.add_together(group):
+            for line, row in group:
+                rows.add(line, row)
+    if rows.unnamed and not rows.first_lines:  # One message serves for all the rows.
+        raise InputError(rows.unnamed)
+    _warn_of_other_keys(path, rows.first_lines, listing)
+    foreign = rows.foreign
     variable = any(starts_with_variable(row.source) for row in listing.utterances[:1])
     if foreign or variable or listing.options.audio_root:
         locate(listing, path, [path.parent, *(working_folder(path) if foreign else ())])
@@ -96,8 +140,7 @@ def _unquote_times(row: dict[str, Any], columns: Columns) -> None:
 def records(path: Path, lines: Iterable[str], listing: Listing) -> Iterator[Record]:
     """Yields each JSON object with its line number. Invalid lines are recorded in `listing` as problems."""
     # Files joined end to end keep a byte-order mark at the start of each part.
-    stripped = enumerate((line.lstrip("\ufeff").strip() for line in lines), start=1)
-    filled = (each for each in stripped if each[1])
+    filled = ((line, text) for line, raw in enumerate(lines, 1) if (text := raw.lstrip("\ufeff").strip()))
     if not (opening := list(itertools.islice(filled, 3))):
         return iter(())
     rest, (line, first) = itertools.chain(opening, filled), opening[0]
@@ -137,16 +180,35 @@ def _lines(path: Path, lines: Iterable[tuple[int, str]], listing: Listing) -> It
     for line, content in lines:
         any_object |= content[0] == "{"
         try:
-            if "[" in content or content.rfind("{") > 0:  # Most rows are flat, and need no check.
-                check_nesting(content)
-            if not isinstance(row := _DECODER.decode(content), dict):
-                raise InputError(_not_an_object(row))
+            row = _flat_row(content) or _any_row(content)
         except (InputError, ValueError) as error:
             listing.problem(path, line, _describe(error))
         else:
             yield line, row
     if not any_object:
         raise _no_manifest(path)
+
+
+def _flat_row(content: str) -> dict[str, Any] | None:
+    """Parses a valid object with no list or repeated key, in about half the time. Otherwise returns None.
+
+    Pydantic's parser keeps the last of two equal keys. But a colon follows each key, and never comes before
+    a slash except in a string, so no key was lost if the row has as many keys as the line has such colons.
+    """
+    try:
+        row = None if "[" in content else from_json(content, cache_strings="keys")
+    except ValueError:
+        return None
+    if type(row) is dict and ((extra := content.count(":") - len(row)) == 0 or extra == content.count(":/")):
+        return row
+    return None
+
+
+def _any_row(content: str) -> dict[str, Any]:
+    check_nesting(content)
+    if not isinstance(row := _DECODER.decode(content), dict):
+        raise InputError(_not_an_object(row))
+    return row
 
 
 def _items(path: Path, text: str, line: int, listing: Listing) -> Iterator[Record]:

@@ -1,7 +1,7 @@
 """Collects the rows and problems that a layout's reader finds, before any audio is opened."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +57,14 @@ class Listing:
         if split:
             self._splits[split].append(len(self.utterances))
         self.utterances.append(row)
+
+    def add_all(self, rows: Sequence[Utterance]) -> None:
+        """Adds rows that belong to no split. If any repeats an id, it raises and adds none."""
+        by_id = {row.name: row for row in rows if row.name is not None}
+        if len(by_id) < sum(row.name is not None for row in rows) or not self._by_id.keys().isdisjoint(by_id):
+            raise InputError("a row repeats an id")
+        self._by_id.update(by_id)
+        self.utterances += rows
 
     def add_row(self, row: Utterance, cells: Mapping[str, Any], columns: Columns) -> None:
         """Adds the utterance `row` that was parsed from `cells`, noting its train/valid/test split, if any.

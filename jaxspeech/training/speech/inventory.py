@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from jaxspeech.data.corpus import span_key
-from jaxspeech.data.stamps import replaced, stamp_audio
+from jaxspeech.data.stamps import Stamping, replaced
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.io.files import check_version, exists, read_bytes, write_atomic
 from jaxspeech.text.quoting import quote
@@ -53,13 +53,14 @@ class _Inventory(NamedTuple):
         return list(map(_Row, names, self.texts.tolist(), self.timings.tolist()))
 
 
-def update_inventory(path: Path, dataset: Dataset, resuming: bool) -> None:
+def update_inventory(path: Path, dataset: Dataset, stamping: Stamping, resuming: bool) -> None:
     """Writes to `path` a record of the utterances and audio files of `dataset`.
 
-    If `resuming`, it first compares them with the previous record, and warns of audio files that changed.
+    `stamping` is of its training and then its validation rows. If `resuming`, they are first compared with
+    the previous record, and audio files that changed get a warning.
     """
     rows = [*dataset.train, *dataset.valid]
-    now = _listed(dataset, stamp_audio(rows))
+    now = _listed(dataset, stamping.result())
     if resuming and (before := _read(path)):
         _warn_of_replaced_audio(before, now, rows, [len(each.split.train) for each in dataset.sets])
     elif resuming:

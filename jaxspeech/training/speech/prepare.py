@@ -2,7 +2,7 @@
 
 import gc
 import zlib
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Statistic, Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.examples import Examples
+from jaxspeech.data.stamps import Stamping
 from jaxspeech.decode.transducer.scorer import TakesScorers
 from jaxspeech.io.weights.adapter import Adapter
 from jaxspeech.models.ctc import CtcModel
@@ -57,7 +58,8 @@ class SpeechSetup(RunSetup[SpeechRun]):
         collecting = gc.isenabled()
         gc.disable()  # the collector would rescan millions of new rows, and find nothing to free
         try:
-            return super().set_up()
+            with ExitStack() as self._cleanup:
+                return super().set_up()
         finally:
             if collecting:
                 gc.enable()
@@ -70,6 +72,8 @@ class SpeechSetup(RunSetup[SpeechRun]):
         self._dataset = dataset = without_wordy_rows(whole, only_valid=folder.keeps_unfit_text)
         self._wordy_rows = len(whole.train) - len(dataset.train)
         dataset.refuse_overlong(config.data.max_seconds)
+        self._stamping = Stamping([*dataset.train, *dataset.valid] if hosts.is_main() else [])
+        self._cleanup.callback(self._stamping.close)
         self._start = start = find_start(config, folder.record.get("inherited") if folder.resuming else None)
         data = config.data.with_size()
         data = replace(data, durations=dataset.durations) if data.durations == "auto" else data
@@ -105,7 +109,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         return Blueprint(model, same_on_all_hosts, record)
 
     def count_steps(self, epochs: int) -> int:
-        return sum(map(self._plan.batches_in, range(epochs)))
+        return self._plan.batches_in_first(epochs)
 
     def initial_weights(self) -> InitialWeights:
         plain, pretrained = self._bundle.structure(), self._start.pretrained
@@ -130,7 +134,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         with hosts.together():
             if hosts.is_main():
                 self.folder.save_vocabulary(self._bundle.tokenizer, self._bundle.lm)
-                update_inventory(self.folder.inventory, self._dataset, self.folder.resuming)
+                update_inventory(self.folder.inventory, self._dataset, self._stamping, self.folder.resuming)
         return SpeechRun(
             config=self.config,
             folder=self.folder,

@@ -26,16 +26,16 @@ def test_a_replaced_object_is_found_among_copied_ones_without_a_download(bucket,
         }
 
     monkeypatch.setattr(bucket, "_describe", with_checksum)
-    before = stamps.stamp_audio(rows)
+    before = stamps.Stamping(rows).result()
     for number in range(6):
         bucket[f"set/audio/{number}.wav"] = b"noise" if number in (1, 5) else b"sound"
-    assert np.flatnonzero(stamps.replaced(before, stamps.stamp_audio(rows))).tolist() == [1, 5]
+    assert np.flatnonzero(stamps.replaced(before, stamps.Stamping(rows).result())).tolist() == [1, 5]
     assert not any(request.name for request in bucket.requests)
 
 
 def test_a_large_folder_is_listed_only_in_part_and_a_closed_one_not_at_all(bucket, rows, monkeypatch):
     monkeypatch.setattr(stamps, "_MOST_LISTED", 4)
     monkeypatch.setattr(stamps, "_PAGE", 1)
-    assert np.count_nonzero(stamps.stamp_audio(rows)["size"]) == 4
+    assert np.count_nonzero(stamps.Stamping(rows).result()["size"]) == 4
     bucket.fault = lambda request: 403
-    assert not stamps.stamp_audio(rows)["size"].any()
+    assert not stamps.Stamping(rows).result()["size"].any()

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -109,11 +110,11 @@ def rows(tmp_path, monkeypatch):
 
 
 def found(before, rows):
-    return np.flatnonzero(stamps.replaced(before, stamps.stamp_audio(rows))).tolist()
+    return np.flatnonzero(stamps.replaced(before, stamps.Stamping(rows).result())).tolist()
 
 
 def test_in_a_large_set_a_file_that_is_not_read_is_known_by_its_time_or_size(rows, tmp_path):
-    before = stamps.stamp_audio(rows)
+    before = stamps.Stamping(rows).result()
     assert np.flatnonzero(before["sample"]).tolist() == [0, 4, 8]
     for name, content in (
         ("1", b"x" * 100),
@@ -129,10 +130,24 @@ def test_in_a_large_set_a_file_that_is_not_read_is_known_by_its_time_or_size(row
 
 
 def test_files_that_are_missing_piped_or_too_slow_to_reach_are_not_taken_for_replaced(rows, monkeypatch):
-    before = stamps.stamp_audio(rows)
+    before = stamps.Stamping(rows).result()
     rows[0].audio.unlink()
     rows[1].audio.write_bytes(b"the recording's id, and not a file")
     rows[1] = rows[1]._replace(part=Part(command="true"))
     assert found(before, rows) == []
     monkeypatch.setattr(stamps, "_PATIENCE_SECONDS", 0)
-    assert not stamps.stamp_audio(rows)["size"].any()
+    answered = threading.Event()
+    monkeypatch.setattr(stamps, "_file_stamps", lambda paths: answered.wait(60))
+    assert not stamps.Stamping(rows).result()["size"].any()
+    answered.set()
+
+
+@pytest.mark.parametrize("odd_name", ["absent", "a\0b"])
+def test_sizes_and_times_are_those_that_the_system_gives_as_in_older_inventories(rows, monkeypatch, odd_name):
+    monkeypatch.setattr(stamps, "_RUN", 5)
+    for row in rows:
+        row.audio.write_bytes(bytes(row.line))
+    known = [(status.st_size, status.st_mtime_ns) for status in (row.audio.stat() for row in rows)]
+    expected = [(size + 1, time % (2**32 - 1) + 1) for size, time in known]
+    rows[6], expected[6] = rows[6]._replace(source=odd_name), (0, 0)
+    assert stamps.Stamping(rows).result()[["size", "modified"]].tolist() == expected
