@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -48,8 +49,8 @@ def _train(output: Path, *settings: str) -> list[dict[str, Any]]:
 
 
 def _until_compiling(output: Path, last_words: str, *settings: str) -> str:
-    """Then lets it take a step, and stops it."""
-    began = time.perf_counter()
+    """Then stops the run. A new one first takes a step, so that there is a checkpoint to resume from."""
+    began, resuming = time.perf_counter(), output.exists()
     command = [*_TRAIN, *settings, "train.log_every=1", f"output={output}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
@@ -57,9 +58,11 @@ def _until_compiling(output: Path, last_words: str, *settings: str) -> str:
             print(line, end="", file=sys.stderr)
             if last_words in line:
                 seconds, status = time.perf_counter() - began, Path(f"/proc/{process.pid}/status").read_text()
+                if resuming:
+                    process.kill()
             elif line.startswith("step "):
                 process.terminate()
-    if process.returncode != 143:
+    if process.returncode != (-signal.SIGKILL if resuming else 143):
         raise SystemExit(f"error: the run ended with status {process.returncode}")
     peak = int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
     return f"{seconds:.1f} s, {peak / 1e9:.2f} GB"
