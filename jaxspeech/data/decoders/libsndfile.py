@@ -91,7 +91,7 @@ class FlacReader(SndfileReader):
         self._encoded = encoded
 
     def blocks(self, start: float, end: float | None, into: np.ndarray | None = None) -> Iterator[Block]:
-        # A span with an end is not checked: if it reaches a second file, it is refused as too long.
+        # A span with an end is not checked, as that would read a whole recording for each of its spans.
         if start and end is None:  # The seek may land in a second file, so all the bytes are searched.
             self._refuse_another_file(0)
         left = self._length
