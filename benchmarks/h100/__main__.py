@@ -124,7 +124,9 @@ def main():
     options = parser.parse_args()
     jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
     print(f"Compiled, not run. Figures are for each GPU, with {ROWS} rows on each, in bfloat16.")
-    print("The fused attention kernels and library calls count as their operands and results.\n")
+    print("The fused attention kernels and library calls count as their operands and results.")
+    print("A loop of unknown length counts as one turn, and every product goes to cuBLAS.")
+    print(f"Utilisation is of {_FLOPS / 1e12:g} TFLOP/s, with memory at {_BYTES / 1e12:g} TB/s.\n")
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
     for name in options.models:
         for work in options.work:

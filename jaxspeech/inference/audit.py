@@ -68,7 +68,7 @@ class Audit:
     def first_overflow(self, *kinds: str) -> Peak | None:
         """Returns the first peak that overflows its dtype, among `kinds` ("operand" or "result").
 
-        jaxspeech casts only the operands of matrix products to half precision. An overflowing result matters
+        jaxspeech casts only the operands of matrix products to float16. An overflowing result matters
         only to a runtime that casts the whole model.
         """
         return next((peak for peak in self.peaks if peak.overflows and peak.kind in kinds), None)

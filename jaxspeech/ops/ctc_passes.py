@@ -15,14 +15,14 @@ from jaxspeech.ops.forms import unrolled_steps
 
 def ctc_log_likelihood(logits: Padded, labels: Padded, blank: int) -> Float32[Array, " batch"]:
     """Even states emit a blank, and odd ones a label."""
-    tokens = jax.lax.pad(labels.filled(blank), jnp.int32(blank), [(0, 0, 0), (1, 1, 1)])
+    tokens = jax.lax.pad(labels.filled(blank).astype(jnp.int32), jnp.int32(blank), [(0, 0, 0), (1, 1, 1)])
     may_skip = tokens != jnp.roll(tokens, 2, axis=1)
     # The gradient of a gather would be a scatter, whose sums a GPU does not repeat exactly.
-    chosen = jax.nn.one_hot(tokens, logits.values.shape[-1])
+    chosen = jax.nn.one_hot(tokens, logits.values.shape[-1], dtype=jnp.float32)
     scores = jnp.einsum("btv,bsv->tbs", jax.nn.log_softmax(logits.filled()), chosen)
     # After its last frame, a path may only wait in the last state. Every row gets one such frame.
     is_last = jnp.arange(tokens.shape[1]) == 2 * labels.lengths[:, None]
-    waiting = jnp.where(is_last, 0.0, LOG_ZERO)
+    waiting = jnp.where(is_last, jnp.float32(0), LOG_ZERO)
     scores = jnp.where(logits.mask.T[..., None], jnp.maximum(scores, LOG_ZERO), waiting)
     total: Array = _log_total(jnp.concatenate([scores, waiting[None]]), may_skip)
     return total
@@ -44,7 +44,7 @@ def _arriving(
         arriving = peak + jnp.log(jnp.exp(stay - peak) + jnp.exp(advance - peak) + jnp.exp(skip - peak))
         return arriving + emitting, arriving
 
-    start = jnp.where(jnp.arange(scores.shape[2]) == first[:, None], 0.0, LOG_ZERO)
+    start = jnp.where(jnp.arange(scores.shape[2]) == first[:, None], jnp.float32(0), LOG_ZERO)
     return jax.lax.scan(step, start, scores, unroll=unrolled_steps())[1]
 
 

@@ -18,7 +18,10 @@ def native_convolution(
     stride: int = 1,
     narrow: bool = False,
 ) -> Float32[Array, "batch *place output"]:
-    """Convolves over one or two axes, without padding. `narrow` is as for `product`."""
+    """Convolves over one or two axes, without padding. `narrow` is as for `product`.
+
+    cuDNN cannot give a float32 result from half-precision operands, so on a GPU XLA widens them again.
+    """
     outputs: Array = _convolution(policy, stride, narrow, inputs, kernel.astype(jnp.float32))
     return outputs
 
@@ -39,7 +42,8 @@ def _convolved(
         precision=product_precision(policy),
         preferred_element_type=stored_dtype(policy) if narrow else jnp.float32,
     )
-    return outputs.astype(jnp.float32)
+    widened: Array = policy.cast_to_output(outputs)
+    return widened
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
@@ -59,12 +63,13 @@ def _forward(
 def _backward(
     policy: jmp.Policy, stride: int, narrow: bool, saved: Any, cotangent: Array
 ) -> tuple[Array, Array]:
-    """JAX's own gradients would widen the operands to the float32 of `cotangent`."""
+    """JAX's own gradients would not round `cotangent`, and would round the kernel's gradient."""
     inputs, kernel = saved
     *taps, width, _ = kernel.shape
     strides, groups = (stride,) * len(taps), inputs.shape[-1] // width
-    by_group = jnp.flip(kernel, range(len(taps))).reshape(*taps, width, groups, -1)
-    mirrored = by_group.swapaxes(-3, -1).reshape(*taps, -1, groups * width)
+    transposed = kernel.reshape(*taps, width, groups, -1).swapaxes(-3, -1).reshape(*taps, -1, groups * width)
+    # XLA picks cuDNN's kernel for an input's gradient only if the flip comes last.
+    mirrored = jnp.flip(policy.cast_to_compute(transposed), range(len(taps)))
     sizes = zip(taps, inputs.shape[1:-1], cotangent.shape[1:-1], strict=True)
     edges = [(tap - 1, size - (places - 1) * stride - 1) for tap, size, places in sizes]
     spreading = {"padding": edges, "lhs_dilation": strides, "feature_group_count": groups}

@@ -27,6 +27,8 @@ def product(
 
     The gradient of `left` passes through memory in the `stored_dtype`, and with `narrow` so does the result.
     """
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        left, right = _varying_like(right, left), _varying_like(left, right)
     result: Array = _product(equation, policy, narrow, left.astype(jnp.float32), right.astype(jnp.float32))
     return result
 
@@ -95,7 +97,8 @@ def _einsum(equation: str, policy: jmp.Policy, narrow: bool, left: Array, right:
             jax.lax.DotAlgorithmPreset.BF16_BF16_F32,
         )
         stored = jnp.einsum(equation, *operands, precision=float32_sums, preferred_element_type=dtype)
-        return stored.astype(jnp.float32)
+        widened: Array = policy.cast_to_output(stored)
+        return widened
     if not tuned_for_cpu() or policy.compute_dtype != jnp.bfloat16:
         return _multiply(equation, policy, left, right)
     # On a CPU, XLA has bfloat16 kernels only for row-major operands whose left one is summed over its
@@ -123,6 +126,11 @@ def _pinned(array: Array) -> Array:
     """
     barred: Array = jax.lax.optimization_barrier(array.reshape(1, *array.shape))
     return barred.reshape(array.shape)
+
+
+def _varying_like(other: Array, array: Array) -> Array:
+    """Under `shard_map`, a custom gradient must vary over just the devices that its operand varies over."""
+    return jnp.where(other.ravel()[:1].sum() > 0, array, array)
 
 
 def _axes(equation: str) -> list[str]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import Mesh
 
 from jaxspeech import Keys, Padded
 from jaxspeech.core.parameters import Structure
@@ -121,6 +122,15 @@ def test_bfloat16_products_of_transposed_arrays_are_right_and_compile_to_bfloat1
         lambda a, b, _: jnp.matmul(*policy.cast_to_compute((a, b)), preferred_element_type="float32")
     )
     assert operand_dtypes(ours) == operand_dtypes(plainest)
+
+
+def test_a_product_of_a_constant_and_a_varying_array_has_gradients_under_shard_map():
+    rows, kernel, mesh = np.float32(np.arange(8).reshape(4, 2)), jnp.ones((2, 3)), Mesh(jax.devices(), "rows")
+    gradient = jax.grad(lambda kernel, own: linear(own, kernel, FLOAT32).sum())
+    found = jax.shard_map(gradient, mesh=mesh, in_specs=(jax.P(), jax.P("rows")), out_specs=jax.P())(
+        kernel, rows
+    )
+    np.testing.assert_array_equal(found, [[12] * 3, [16] * 3])
 
 
 def test_a_wide_linear_layer():

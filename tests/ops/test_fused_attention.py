@@ -52,7 +52,12 @@ def textbook(rate=0.0, allowed=None):
 
 
 @pytest.fixture
-def interpreted(monkeypatch):
+def one_device(monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+
+
+@pytest.fixture
+def interpreted(one_device, monkeypatch):
     monkeypatch.setattr(choice, "tuned_for_accelerator", lambda: True)
     yield
     trial._passes.cache_clear()
@@ -81,11 +86,22 @@ def test_each_device_runs_the_kernels_on_its_own_rows(always_fused):
 
 
 @pytest.mark.parametrize(("backend", "platform", "call"), [("gpu", "cuda", "triton"), ("tpu", "tpu", "tpu")])
-def test_the_kernels_lower_for_accelerators(backend, platform, call):
+def test_the_kernels_lower_for_accelerators(backend, platform, call, one_device):
     with forms_for(backend):
         traced = attention(BFLOAT16, 0.3, ALLOWED["causal"]).trace(*arrays())
         lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
     assert sum(call in line.split("(")[0] for line in lines if "stablehlo.custom_call" in line) == 3
+
+
+def test_a_model_traced_for_a_gpu_still_lowers_for_a_cpu(one_device):
+    with forms_for("gpu"):
+        traced = attention(BFLOAT16).trace(*arrays())
+        assert "pallas_call" in str(traced.jaxpr) and "triton" not in traced.lower().as_text()
+
+
+def test_the_kernel_is_not_used_where_it_could_not_be_split():
+    with forms_for("tpu"):
+        assert "pallas_call" not in str(attention(BFLOAT16).trace(*arrays()).jaxpr)
 
 
 def forgets_the_mask(monkeypatch):

@@ -5,6 +5,8 @@ stack, because a scan would copy each before using it, and the matrices are tran
 of their products on a CPU.
 """
 
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 import jmp
@@ -25,7 +27,7 @@ _TAKE_AUDIO = ("cross_attention.key", "cross_attention.value")
 
 def _step_policy(policy: jmp.Policy) -> jmp.Policy:
     """On a CPU, XLA multiplies one row ten times as slowly in half precision, so steps stay in float32."""
-    return FLOAT32 if tuned_for_cpu() else policy
+    return FLOAT32 if tuned_for_cpu() and policy.compute_dtype != jnp.float32 else policy
 
 
 class _FewRowLinear(nnx.Module):
@@ -63,27 +65,34 @@ class StepDecoder(nnx.Module):
         audio: list[Memory],
     ) -> tuple[Float32[Array, "slot beam vocabulary"], list[Memory]]:
         stream, written = self._embedded(tokens) + self.positions[positions, None], []
-        for block, own, heard in zip(self.blocks, cache, audio, strict=True):
+        for block, own, heard in zip(self._layers(), cache, audio, strict=True):
             stream, memory = _layer_step(block, stream, positions, seen, own, heard)
             written.append(memory)
         return self.embedding(self.norm(stream)), written
 
     def memory(self, frames: Float32[Array, "batch time width"]) -> list[Memory]:
         """Projects the encoder's output to each layer's keys and values."""
-        return [block.cross_attention.memory(frames) for block in self.blocks]
+        return [_for_both(block, block.cross_attention.memory(frames)) for block in self._layers()]
 
     def read(
         self, tokens: Int32[Array, "batch token"], audio: list[Memory]
     ) -> tuple[Float32[Array, "batch token vocabulary"], list[Traces]]:
         """Takes whole sequences in one pass. Returns the logits after each token, and each layer's traces."""
         stream, by_layer = self._embedded(tokens) + self.positions[: tokens.shape[1]], []
-        for block, heard in zip(self.blocks, audio, strict=True):
+        for block, heard in zip(self._layers(), audio, strict=True):
             stream, traces = _layer_pass(block, stream, None, heard)
             by_layer.append(traces)
         return self.embedding(self.norm(stream)), by_layer
 
     def remembered(self, tokens: Int32[Array, "batch token"], audio: list[Memory]) -> list[Memory]:
-        return [traces.memory for traces in self.read(tokens, audio)[1]]
+        pairs = zip(self.blocks, self.read(tokens, audio)[1], strict=True)
+        return [_for_both(block, traces.memory) for block, traces in pairs]
+
+    def _layers(self) -> Iterator[DecoderBlock]:
+        for index, block in enumerate(self.blocks):
+            if block.on_layer:
+                block.on_layer(jnp.int32(index))
+            yield block
 
     def _embedded(self, tokens: Int32[Array, "batch token"]) -> Float32[Array, "batch token width"]:
         return jnp.asarray(self.embedding.rows[tokens], jnp.float32)
@@ -98,7 +107,7 @@ def _layer_step(
     block: DecoderBlock, stream: Array, positions: Array, seen: Array, cache: Memory, audio: Memory
 ) -> tuple[Array, Memory]:
     normed = block.attention_norm(stream)
-    cache = jax.vmap(_written)(cache, block.attention.memory(normed), positions)
+    cache = jax.vmap(_written)(cache, _for_both(block, block.attention.memory(normed)), positions)
     stream += _attended(block.attention, normed, cache, seen[:, None])
     stream += _attended(block.cross_attention, block.cross_attention_norm(stream), audio, None)
     return block.fed(stream, None), cache
@@ -106,6 +115,8 @@ def _layer_step(
 
 def _unstacked(decoder: Decoder, layer: int) -> DecoderBlock:
     block: DecoderBlock = jax.tree.map(lambda stack: stack[layer], decoder.blocks)
+    if block.on_layer:
+        block.on_layer(jnp.int32(layer))
     for path, each in modules_of(block, Linear).items():
         if path in _TAKE_AUDIO:
             continue
@@ -113,6 +124,13 @@ def _unstacked(decoder: Decoder, layer: int) -> DecoderBlock:
         bias = None if each.bias is None else each.bias[...]
         setattr(getattr(block, owner), name, _FewRowLinear(each.matrix(), bias, each.policy))
     return block
+
+
+def _for_both(block: DecoderBlock, memory: Memory) -> Memory:
+    """A search makes its cache like the audio's memory, so both get a dtype that suits either attention."""
+    pair = block.attention, block.cross_attention
+    dtype = jnp.result_type(*(layer.stored_dtype for each in pair for layer in (each.key, each.value)))
+    return Memory(*(array.astype(dtype) for array in memory))
 
 
 def _written(cache: Memory, new: Memory, position: Array) -> Memory:

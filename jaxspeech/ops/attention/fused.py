@@ -18,25 +18,27 @@ from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.attention.softmax import LOWEST, Average
 from jaxspeech.ops.attention.tiles import Operands, Sweep
 from jaxspeech.ops.dropout import dropout_by_counters
+from jaxspeech.ops.forms import target
 from jaxspeech.ops.product import stored_dtype
 from jaxspeech.ops.recomputing import WORTH_KEEPING
-from jaxspeech.ops.windows import resized
 
 # Fewer queries or keys than this would leave a tile mostly empty.
 _FEWEST = 32
-# Triton's products need sides that are powers of two, and at least 16.
-_DEPTHS = (16, 32, 64, 128)
-# A TPU holds a head's keys and values in its fast memory, which this many fill.
-_MOST = 8192
+_DEPTHS = range(2, 129)
+# A TPU's backward pass holds about 5 kB for each of a head's queries in its 16 MB of fast memory.
+_MOST_ON_TPU = 2048
 
 
 def suits_kernel(scores: Scores, policy: jmp.Policy) -> bool:
     """In float32 the kernel would gain little, as its products could not use the tensor cores."""
     (batch, _, queries, depth), time = scores.query.shape, scores.key.shape[2]
-    fits = min(queries, time) >= _FEWEST and max(queries, time) <= _MOST and depth <= _DEPTHS[-1]
-    mesh = _mesh(scores.query)
-    splits = not mesh.explicit_axes and not mesh.manual_axes and batch % max(mesh.size, 1) == 0
-    return fits and splits and not scores.by_position and policy.compute_dtype != jnp.float32
+    if scores.by_position or policy.compute_dtype == jnp.float32 or depth not in _DEPTHS:
+        return False
+    if min(queries, time) < _FEWEST or (target() == "tpu" and max(queries, time) > _MOST_ON_TPU):
+        return False
+    if (mesh := _mesh(scores.query)).empty:
+        return jax.device_count() == 1  # Or else the caller's `jit` may yet split the rows.
+    return not (mesh.explicit_axes or mesh.manual_axes or batch % mesh.size)
 
 
 def attend_in_kernel(
@@ -48,9 +50,8 @@ def attend_in_kernel(
     allowed: Array | None,
     keys: Keys | None,
 ) -> Array:
-    (batch, heads, queries, depth), time = scores.query.shape, scores.key.shape[2]
-    wide = next(size for size in _DEPTHS if size >= depth)
-    learnt = tuple(resized(array, wide, 3) for array in (scores.query, scores.key, values))
+    (batch, heads, queries, _), time = scores.query.shape, scores.key.shape[2]
+    learnt = scores.query, scores.key, values
     real = jnp.ones((1, time), bool) if mask is None else mask
     fixed = Operands(None, None, None, real[:, None, None].astype(jnp.int32))
     if allowed is not None:
@@ -66,7 +67,7 @@ def attend_in_kernel(
         specs = jax.tree.map(lambda array: rows if len(array) == batch else PartitionSpec(), (learnt, fixed))
         run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
     mixed: Array = run(learnt, fixed)
-    return mixed[..., :depth]
+    return mixed
 
 
 def _mesh(array: Array) -> Any:

@@ -1,6 +1,7 @@
 """Runs a Pallas kernel over the tiles of attention's square of queries and keys, on a GPU or a TPU."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxspeech.ops.forms import target
 
 Axis = Literal["query", "key"]
 
-# The side of a tile. On a CPU, kernels are only interpreted, for tests.
+# The side of a tile. The tests trace for a CPU, where kernels are interpreted.
 _SIDES = {"gpu": 64, "tpu": 256, "cpu": 16}
 
 
@@ -59,10 +60,11 @@ class Sweep(NamedTuple):
         count, padded = getattr(operands, self.outer).shape[2], _each(_padded, operands)
         rows = getattr(padded, self.outer).shape[2]
         results = [
-            jax.ShapeDtypeStruct((batch, heads, rows, width), dtype)
+            jax.ShapeDtypeStruct((batch, heads, rows, _widened(width)), dtype)
             for (width, _), dtype in zip(self.accumulators, dtypes, strict=True)
         ]
-        found = pallas.pallas_call(
+        call = partial(
+            pallas.pallas_call,
             self._kernel,
             results,
             grid=(rows // side, heads, batch),
@@ -70,10 +72,12 @@ class Sweep(NamedTuple):
             out_specs=[self._block(result, (self.outer, None)) for result in results],
             compiler_params=triton.CompilerParams(num_warps=4, num_stages=2) if target() == "gpu" else None,
             cost_estimate=pallas.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0),
-            interpret=target() == "cpu",
             name=self.name,
-        )(padded)
-        return [result[:, :, :count] for result in found]
+        )
+        # A machine with an accelerator may still run a model on its CPU.
+        found = jax.lax.platform_dependent(padded, cpu=call(interpret=True), default=call())
+        pairs = zip(found, self.accumulators, strict=True)
+        return [result[:, :, :count, :width] for result, (width, _) in pairs]
 
     def _block(self, array: Any, axes: Sequence[Axis | None]) -> pallas.BlockSpec:
         tiled, (batch, heads, *sizes) = [axis == self.outer for axis in axes], array.shape
@@ -97,7 +101,9 @@ class Sweep(NamedTuple):
 
             return self.fold(_each(tile, held), accumulators)
 
-        first = tuple(jnp.full((side, width), value, jnp.float32) for width, value in self.accumulators)
+        first = tuple(
+            jnp.full((side, _widened(width)), value, jnp.float32) for width, value in self.accumulators
+        )
         last = jax.lax.fori_loop(0, getattr(blocks, inner).shape[0] // side, step, first)
         for result, value in zip(results, self.finish(*last), strict=True):
             result[...] = value.astype(result.dtype)
@@ -108,7 +114,13 @@ def _each(function: Callable[[Any, Any], Any], operands: Operands) -> Operands:
     return Operands(*(None if operand is None else function(operand, axes) for operand, axes in pairs))
 
 
+def _widened(width: int) -> int:
+    """Triton's products need sides that are powers of two, and at least 16. Statistics stay one wide."""
+    return width if width == 1 else max(int(pallas.next_power_of_2(width)), 16)
+
+
 def _padded(array: Array, axes: Sequence[Axis | None]) -> Array:
     side = tile_side()
-    ends = [-size % side if axis else 0 for size, axis in zip(array.shape[2:], axes, strict=True)]
+    sizes = zip(array.shape[2:], axes, strict=True)
+    ends = [-size % side if axis else _widened(size) - size for size, axis in sizes]
     return jnp.pad(array, [(0, end) for end in (0, 0, *ends)])
