@@ -62,8 +62,8 @@ def _turn(workers):
             worker, began = workers[side], time.perf_counter()
             worker.send_signal(signal.SIGCONT)
             is_done, *_ = select.select([worker.stdout], [], [], _SLICE_SECONDS)
-            worker.send_signal(signal.SIGSTOP)
             seconds[side] += time.perf_counter() - began
-            if is_done:
+            if is_done:  # The line may be only partly written, so it is read before the worker is stopped.
                 results[side] = json.loads(worker.stdout.readline()) | {"seconds": seconds[side]}
+            worker.send_signal(signal.SIGSTOP)
     return results
