@@ -5,7 +5,6 @@ It needs JAX's CUDA plug-in but no GPU; docs/speed.md says how to install it.
 
 import argparse
 import os
-from unittest import mock
 
 import jax
 import numpy as np
@@ -124,16 +123,17 @@ def main():
     options = parser.parse_args()
     jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
     print(f"Compiled, not run. Figures are for each GPU, with {ROWS} rows on each, in bfloat16.")
-    print("The fused attention kernels and library calls count as their operands and results.")
+    print("The fused kernels and library calls count as their operands and results.")
     print("A loop of unknown length counts as one turn, and every product goes to cuBLAS.")
     print(f"Utilisation is of {_FLOPS / 1e12:g} TFLOP/s, with memory at {_BYTES / 1e12:g} TB/s.\n")
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
     for name in options.models:
         for work in options.work:
             for devices in options.gpus:
-                # Ops size their blocks by the number of devices.
-                with forms_for("gpu"), mock.patch("jax.device_count", return_value=devices):
-                    row = _row(_traced(MODELS[name](), work, _mesh(devices)), devices, options.largest)
+                with forms_for("gpu"):
+                    with jax.sharding.use_abstract_mesh((mesh := _mesh(devices)).abstract_mesh):
+                        traced = _traced(MODELS[name](), work, mesh)
+                    row = _row(traced, devices, options.largest)
                 print(f"| {name} | {work} | {devices} | {row}", flush=True)
 
 

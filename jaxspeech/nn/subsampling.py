@@ -11,7 +11,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import parameter
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.layers import Linear
-from jaxspeech.ops.forms import is_plain, tuned_for_accelerator, tuned_for_cpu
+from jaxspeech.ops.forms import devices_in_use, is_plain, tuned_for_accelerator, tuned_for_cpu
 from jaxspeech.ops.native_convolution import native_convolution
 from jaxspeech.ops.windows import map_spans, window_counts, windows
 
@@ -67,7 +67,7 @@ def by_spans(convolve: Callable[[Any], Array], features: Any, factor: Factor, ch
 
     `features` is a (batch, time, ...) array, or a tuple of them. Short inputs are convolved whole.
     """
-    budget = (_CPU_SPAN if tuned_for_cpu() else _ACCELERATOR_SPAN * jax.device_count()) // channels
+    budget = (_CPU_SPAN if tuned_for_cpu() else _ACCELERATOR_SPAN * devices_in_use()) // channels
     rows, time = jax.tree.leaves(features)[0].shape[:2]
     if is_plain() or rows * time <= 2 * budget:
         return convolve(features)

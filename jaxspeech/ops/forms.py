@@ -51,6 +51,12 @@ def tuned_for_accelerator() -> bool:
     return target() in ("gpu", "tpu")
 
 
+def devices_in_use() -> int:
+    """Returns how many devices may share the arrays being traced: those of the current mesh, or else all."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return int(jax.device_count() if mesh.empty else mesh.size)
+
+
 def unrolled_steps() -> int:
     """Returns `unroll` for a scan over time. On an accelerator, each turn of a loop costs launches."""
     return _UNROLLED_STEPS if tuned_for_accelerator() else 1

@@ -1,6 +1,6 @@
 """Sliding windows, which turn a strided convolution into a matrix product, and shifts along time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -65,17 +65,25 @@ def split_spans(
 
 
 def map_spans(
-    function: Callable[[Any], Array], values: Any, size: int, stride: int, budget: int
+    function: Callable[[Any], Array],
+    values: Any,
+    size: int,
+    stride: int,
+    budget: int,
+    kept: Sequence[str] = (),
 ) -> Shaped[Array, "batch window ..."]:
     """Applies a sliding-window `function`, such as a convolution, to a chunk of time at once, to save memory.
 
     `values` is a (batch, time, ...) array, or a tuple of them. `size` and `stride` are those of the
-    function's window. A chunk's length times the batch size is about `budget`.
+    function's window. A chunk's length times the batch size is about `budget`. The backward pass
+    computes each chunk again, except for the results that have a `checkpoint_name` in `kept`.
     """
     spans = jax.tree.map(lambda array: split_spans(array, size, stride, budget), values)
     if is_plain():
         return function(jax.tree.map(lambda array: array[0], spans))
-    outputs: Array = jax.lax.map(recomputed(function), spans)
+    outputs: Array = jax.lax.map(
+        recomputed(function, jax.checkpoint_policies.save_only_these_names(*kept)), spans
+    )
     rows, time = jax.tree.leaves(values)[0].shape[:2]
     joined = outputs.swapaxes(0, 1).reshape(rows, -1, *outputs.shape[3:])
     return joined[:, : window_slots(time, size, stride)]

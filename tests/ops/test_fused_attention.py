@@ -1,17 +1,23 @@
 """The attention kernels, interpreted on a CPU, and the trial that guards them on a real device."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxspeech import Keys
+from jaxspeech import Keys, Padded
+from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import FLOAT32, Precision
-from jaxspeech.ops.attention import attend as choice, fused, trial
+from jaxspeech.nn.attention import RelativeSelfAttention
+from jaxspeech.ops.attention import attend as choice, fused
 from jaxspeech.ops.attention.scores import Scores
+from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.forms import forms_for
+from jaxspeech.ops.kernels import trial
 
 BFLOAT16 = Precision.parse("bf16").default
 KEYS = Keys.derive(0, 0, jnp.arange(4))
@@ -76,6 +82,27 @@ def test_the_kernels_give_the_textbooks_outputs_dropout_and_gradients(rate, allo
         np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+@pytest.mark.parametrize("legacy", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_relative_positions_give_the_unfused_outputs_and_gradients(legacy, request):
+    structure = Structure(RelativeSelfAttention(12, 2, 0.2, legacy))
+    parameters = {name: value + 0.1 for name, value in structure.initialize(0).items()}
+    frames, cotangent = np.random.default_rng(0).standard_normal((2, 4, 37, 12), np.float32)
+
+    def passes():
+        def total(parameters, frames):
+            inputs = Padded(frames, MASK.sum(axis=1))
+            outputs = inputs.with_values(structure.bind(parameters)(inputs, KEYS)).filled()
+            return (outputs * cotangent).sum(), outputs
+
+        return jax.jit(jax.grad(total, (0, 1), has_aux=True))
+
+    expected = passes()(parameters, frames)
+    request.getfixturevalue("always_fused")
+    in_kernel = passes()
+    assert "pallas_call" in str(in_kernel.trace(parameters, frames).jaxpr)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=5e-5), in_kernel(parameters, frames), expected)
+
+
 def test_each_device_runs_the_kernels_on_its_own_rows(always_fused):
     rows = NamedSharding(Mesh(jax.devices(), ("data",)), PartitionSpec("data"))
     spread = jax.device_put(arrays(), rows)
@@ -91,6 +118,14 @@ def test_the_kernels_lower_for_accelerators(backend, platform, call, one_device)
         traced = attention(BFLOAT16, 0.3, ALLOWED["causal"]).trace(*arrays())
         lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
     assert sum(call in line.split("(")[0] for line in lines if "stablehlo.custom_call" in line) == 3
+
+
+@pytest.mark.parametrize(("backend", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
+def test_the_kernels_lower_with_relative_positions(backend, platform, one_device):
+    with forms_for(backend):
+        traced = jax.jit(partial(AttentionTrial(BFLOAT16, 128, 0.1, False, True).results, True)).trace()
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert text.count("@__gpu$xla.gpu.triton") + text.count("@tpu_custom_call") == 3
 
 
 def test_a_model_traced_for_a_gpu_still_lowers_for_a_cpu(one_device):
@@ -128,5 +163,6 @@ def test_a_faulty_kernel_is_caught_once_and_gives_way(fault, warning, interprete
 
 
 def test_a_sound_kernel_is_used(interpreted, caplog):
+    assert trial.is_trusted(AttentionTrial(BFLOAT16, 6, 0.0, False, True))
     assert "pallas_call" in str(attention(BFLOAT16, 0.1).trace(*arrays()).jaxpr)
     assert not caplog.text

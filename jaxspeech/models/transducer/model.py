@@ -28,6 +28,8 @@ from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
 from jaxspeech.ops.labels import are_tokens, only_rows, with_first
 from jaxspeech.ops.transducer.exact import Lattice, rnnt_lattice, tdt_lattice
+from jaxspeech.ops.transducer.fused_head import Unmultiplied
+from jaxspeech.ops.transducer.joint import Logits, is_worth_fusing
 from jaxspeech.ops.transducer.pruned import pruned_rnnt_loss
 
 # The pruned loss's terms: each one's weight at the first step, and after the warm-up. These are icefall's.
@@ -169,8 +171,21 @@ class Transducer(FastConformer):
         return Prediction(self.joint.states(output), memory)
 
     def _lattice(self, encoded: Padded, states: Array, labels: Padded, sigma: float) -> Lattice:
-        inputs = self.joint_logits, self.for_joint(encoded), self.joint.states(states), labels, self.blank
-        return tdt_lattice(*inputs, self.durations, sigma) if self.durations else rnnt_lattice(*inputs)
+        inputs = self.for_joint(encoded), self.joint.states(states), labels, self.blank
+        if self.durations:
+            return tdt_lattice(self._token_and_duration_logits, *inputs, self.durations, sigma)
+        return rnnt_lattice(self._token_logits, *inputs)
+
+    def _token_logits(self, frames: Array, outputs: Array) -> Logits:
+        hidden, head = jax.nn.relu(frames + outputs), self.head
+        if head.lora is None and head.bias is not None:
+            lazy = Unmultiplied(hidden, head.matrix(), head.bias[...], head.policy)
+            if is_worth_fusing(lazy):
+                return lazy
+        return head(hidden)
+
+    def _token_and_duration_logits(self, frames: Array, outputs: Array) -> tuple[Logits, Array]:
+        return self._token_logits(frames, outputs), self.duration_head(jax.nn.relu(frames + outputs))
 
     def _pruned_loss(self, encoded: Padded, states: Array, labels: Padded) -> dict[str, Term]:
         inputs = self.joint_logits, self.for_joint(encoded), self.joint.states(states), labels, self.blank

@@ -14,7 +14,7 @@ from jaxspeech.core.types import Lengths
 from jaxspeech.nn.layers import LayerNorm, gelu
 from jaxspeech.nn.wav2vec2.config import Wav2Vec2EncoderConfig
 from jaxspeech.ops.convolution import strided_convolution
-from jaxspeech.ops.forms import tuned_for_cpu
+from jaxspeech.ops.forms import devices_in_use, tuned_for_cpu
 from jaxspeech.ops.product import shallow_linear
 from jaxspeech.ops.windows import map_spans, split_spans, window_counts, window_slots, windows
 
@@ -25,7 +25,7 @@ def _span_samples() -> int:
     The first layer outputs about 100 values for each sample. On a CPU, the limit is low so that those values
     stay in the cache. On an accelerator, they only have to fit in memory.
     """
-    return 32_000 if tuned_for_cpu() else 2_000_000 * jax.device_count()
+    return 32_000 if tuned_for_cpu() else 2_000_000 * devices_in_use()
 
 
 class StridedConvolution(PolicyModule):

@@ -11,8 +11,9 @@ from jaxspeech.ops.attention.by_queries import attend_by_queries
 from jaxspeech.ops.attention.fused import attend_in_kernel, suits_kernel
 from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.attention.softmax import seen_keys
-from jaxspeech.ops.attention.trial import Variant, is_trusted
+from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.forms import tuned_for_accelerator
+from jaxspeech.ops.kernels.trial import is_trusted
 
 
 @typed
@@ -32,8 +33,14 @@ def attend(
     """
     if mask is not None:
         values = jnp.where(mask[:, None, :, None], values, 0.0)
-    variant = Variant(policy, values.shape[3], 0.0 if keys is None else dropout_rate, allowed is not None)
-    if tuned_for_accelerator() and suits_kernel(scores, policy) and is_trusted(variant):
+    trial = AttentionTrial(
+        policy,
+        values.shape[3],
+        0.0 if keys is None else dropout_rate,
+        allowed is not None,
+        scores.by_position is not None,
+    )
+    if tuned_for_accelerator() and suits_kernel(scores, policy) and is_trusted(trial):
         form = attend_in_kernel
     else:
         form = attend_by_heads if suits_heads(scores) else attend_by_queries

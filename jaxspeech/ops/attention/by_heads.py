@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxspeech.core.keys import Keys
 from jaxspeech.ops.attention.scores import Scores, compared
 from jaxspeech.ops.attention.softmax import Average, Block, Pull, averaged, gradients, seen_keys
-from jaxspeech.ops.forms import REPEATED_SCOPE, tuned_for_cpu
+from jaxspeech.ops.forms import REPEATED_SCOPE, devices_in_use, tuned_for_cpu
 from jaxspeech.ops.product import product
 
 # A row with fewer scores than this is not worth a turn of the loop.
@@ -25,7 +25,7 @@ _GROUP_SCORES, _MOST_SCORES = 2**20, 2**22
 
 def suits_heads(scores: Scores) -> bool:
     # Devices that each hold some of the rows would all have to loop over every row.
-    if not tuned_for_cpu() or jax.device_count() > 1 or scores.by_position:
+    if not tuned_for_cpu() or devices_in_use() > 1 or scores.by_position:
         return False
     _, heads, queries, _ = scores.query.shape
     return _FEWEST_SCORES / heads <= queries * scores.key.shape[2] <= _MOST_SCORES

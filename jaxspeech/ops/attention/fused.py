@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import jmp
 from jax.ad_checkpoint import checkpoint_name
-from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys, axis_counters, counters_of_part
-from jaxspeech.ops.attention.scores import Scores
+from jaxspeech.ops.attention.scores import Queries, Scores
 from jaxspeech.ops.attention.softmax import LOWEST, Average
 from jaxspeech.ops.attention.tiles import Operands, Sweep
 from jaxspeech.ops.dropout import dropout_by_counters
 from jaxspeech.ops.forms import target
+from jaxspeech.ops.kernels.rows import has_known_rows, on_own_rows
 from jaxspeech.ops.product import stored_dtype
 from jaxspeech.ops.recomputing import WORTH_KEEPING
 
@@ -27,18 +27,20 @@ _FEWEST = 32
 _DEPTHS = range(2, 129)
 # A TPU's backward pass holds about 5 kB for each of a head's queries in its 16 MB of fast memory.
 _MOST_ON_TPU = 2048
+# The scores for relative positions reach the kernel through memory, as a whole square.
+_MOST_WITH_POSITIONS = 1024
 
 
 def suits_kernel(scores: Scores, policy: jmp.Policy) -> bool:
     """In float32 the kernel would gain little, as its products could not use the tensor cores."""
-    (batch, _, queries, depth), time = scores.query.shape, scores.key.shape[2]
-    if scores.by_position or policy.compute_dtype == jnp.float32 or depth not in _DEPTHS:
+    (_, _, queries, depth), time = scores.query.shape, scores.key.shape[2]
+    if scores.by_position and max(queries, time) > _MOST_WITH_POSITIONS:
+        return False
+    if policy.compute_dtype == jnp.float32 or depth not in _DEPTHS:
         return False
     if min(queries, time) < _FEWEST or (target() == "tpu" and max(queries, time) > _MOST_ON_TPU):
         return False
-    if (mesh := _mesh(scores.query)).empty:
-        return jax.device_count() == 1  # Or else the caller's `jit` may yet split the rows.
-    return not (mesh.explicit_axes or mesh.manual_axes or batch % mesh.size)
+    return has_known_rows(scores.query)
 
 
 def attend_in_kernel(
@@ -51,34 +53,29 @@ def attend_in_kernel(
     keys: Keys | None,
 ) -> Array:
     (batch, heads, queries, _), time = scores.query.shape, scores.key.shape[2]
-    learnt = scores.query, scores.key, values
+    bias = scores.by_position(Queries(None, queries)) if scores.by_position else None
+    learnt = scores.query, scores.key, values, bias
     real = jnp.ones((1, time), bool) if mask is None else mask
-    fixed = Operands(None, None, None, real[:, None, None].astype(jnp.int32))
+    fixed = Operands(None, None, None, None, real[:, None, None].astype(jnp.int32))
     if allowed is not None:
         square = jnp.broadcast_to(allowed, (len(allowed), queries, time))
         fixed = fixed._replace(allowed=square[:, None].astype(jnp.int8))
     if keys is not None and rate:
         by_query = counters_of_part(keys, (heads, queries), (None, None))[..., None]
         fixed = fixed._replace(query_counter=by_query, key_counter=axis_counters(2, time)[None, None, None])
-    run = partial(_attend, policy, rate)
-    if (mesh := _mesh(scores.query)).size > 1:
-        # XLA cannot split a kernel over devices by itself.
-        rows = PartitionSpec(mesh.axis_names)
-        specs = jax.tree.map(lambda array: rows if len(array) == batch else PartitionSpec(), (learnt, fixed))
-        run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
-    mixed: Array = run(learnt, fixed)
-    return mixed
-
-
-def _mesh(array: Array) -> Any:
-    ambient = jax.sharding.get_abstract_mesh()
-    return jax.typeof(array).sharding.mesh if ambient.empty else ambient
+    is_split = jax.tree.map(lambda array: len(array) == batch, (learnt, fixed))
+    return on_own_rows(partial(_attend, policy, rate), scores.query, is_split)(learnt, fixed)
 
 
 def _dot(left: Array, right: Array, axes: tuple[int, int]) -> Array:
     """Multiplies two tiles in the dtype of `right`, summing over one axis of each."""
     numbers = ((axes[:1], axes[1:]), ((), ()))
     return jax.lax.dot_general(left.astype(right.dtype), right, numbers, "default", jnp.float32)
+
+
+def _scores(tile: Operands) -> Array:
+    by_content = _dot(tile.query, tile.key, (1, 1))
+    return by_content if tile.bias is None else by_content + tile.bias
 
 
 def _seen(tile: Operands) -> Array:
@@ -95,7 +92,7 @@ def _dropped(rate: float, tile: Operands, weights: Array) -> Array:
 def _add_to_average(rate: float, tile: Operands, before: tuple[Array, Array, Array]) -> tuple[Array, ...]:
     """Adds a tile of keys to an online softmax, which rescales its sums whenever the peak rises."""
     mixed, old_peak, total = before
-    scores = jnp.where(_seen(tile), _dot(tile.query, tile.key, (1, 1)), LOWEST)
+    scores = jnp.where(_seen(tile), _scores(tile), LOWEST)
     peak = jnp.maximum(old_peak, scores.max(axis=1, keepdims=True))
     weights, shrink = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
     mixed = shrink * mixed + _dot(_dropped(rate, tile, weights), tile.values, (1, 0))
@@ -104,14 +101,15 @@ def _add_to_average(rate: float, tile: Operands, before: tuple[Array, Array, Arr
 
 def _weights_and_gradient(rate: float, tile: Operands) -> tuple[Array, Array]:
     """Returns a tile's weights after dropout, and the gradient of its scores."""
-    scores = _dot(tile.query, tile.key, (1, 1))
-    weights = jnp.where(_seen(tile), jnp.exp(scores - tile.peak - tile.log_total), 0.0)
+    weights = jnp.where(_seen(tile), jnp.exp(_scores(tile) - tile.peak - tile.log_total), 0.0)
     dropped = _dropped(rate, tile, weights)
     return dropped, dropped * _dot(tile.cotangent, tile.values, (1, 1)) - weights * tile.shared
 
 
-def _add_to_query(rate: float, tile: Operands, before: tuple[Array]) -> tuple[Array]:
-    return (before[0] + _dot(_weights_and_gradient(rate, tile)[1], tile.key, (1, 0)),)
+def _add_to_query(rate: float, tile: Operands, before: tuple[Array]) -> tuple[Array, Array]:
+    """Also returns the gradient of the tile's scores, which is that of its bias."""
+    _, to_scores = _weights_and_gradient(rate, tile)
+    return before[0] + _dot(to_scores, tile.key, (1, 0)), to_scores
 
 
 def _add_to_key_and_values(rate: float, tile: Operands, before: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -125,8 +123,8 @@ def _product_flops(operands: Operands) -> int:
 
 def _forward(policy: jmp.Policy, rate: float, learnt: Any, fixed: Operands) -> tuple[Array, Any]:
     # A stack then saves these, and not the projections that they come from, which may be float32.
-    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(learnt))
-    operands = Operands(*rounded, *fixed[len(learnt) :])
+    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(learnt[:3]))
+    operands = Operands(*rounded, learnt[3], *fixed[len(learnt) :])
     sweep = Sweep(
         "attention",
         "query",
@@ -149,11 +147,15 @@ def _backward(policy: jmp.Policy, rate: float, saved: Any, cotangent: Array) -> 
         (cotangent.shape[3], 0.0),
         stored_dtype(policy),
     )
-    by_query = Sweep("attention_to_queries", "query", [zeros], partial(_add_to_query, rate))
+    has_bias = operands.bias is not None
+    by_query = Sweep(
+        "attention_to_queries", "query", [zeros], partial(_add_to_query, rate), stores_square=has_bias
+    )
     by_key = Sweep("attention_to_keys", "key", [zeros, zeros], partial(_add_to_key_and_values, rate))
     flops = _product_flops(operands)
-    found = *by_query(operands, [dtype], flops), *by_key(operands, [dtype, dtype], 3 * flops)
-    return tuple(gradient.astype(jnp.float32) for gradient in found), None
+    to_query, *to_bias = by_query(operands, [dtype] * (1 + has_bias), flops)
+    found = to_query, *by_key(operands, [dtype, dtype], 3 * flops), to_bias[0] if has_bias else None
+    return policy.cast_to_output(found), None
 
 
 _attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))

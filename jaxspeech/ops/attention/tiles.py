@@ -28,6 +28,7 @@ class Operands(NamedTuple):
     query: Any
     key: Any
     values: Any
+    bias: Any
     mask: Any
     allowed: Any = None
     query_counter: Any = None
@@ -38,15 +39,16 @@ class Operands(NamedTuple):
     log_total: Any = None
 
 
-_BY_QUERY, _BY_KEY, _ACROSS = ("query", None), ("key", None), (None, "key")
+_BY_QUERY, _BY_KEY, _ACROSS, _SQUARE = ("query", None), ("key", None), (None, "key"), ("query", "key")
 # What each operand's rows and columns stand for.
-_AXES = Operands(_BY_QUERY, _BY_KEY, _BY_KEY, _ACROSS, ("query", "key"), _BY_QUERY, _ACROSS, *[_BY_QUERY] * 4)
+_AXES = Operands(_BY_QUERY, _BY_KEY, _BY_KEY, _SQUARE, _ACROSS, _SQUARE, _BY_QUERY, _ACROSS, *[_BY_QUERY] * 4)
 
 
 class Sweep(NamedTuple):
     """A kernel that keeps a tile's worth of the `outer` axis, and folds in the tiles along the other one.
 
     Each of the float32 accumulators has a width and a first value. `finish` turns them into as many results.
+    With `stores_square`, `fold` also returns a tile of one more result, shaped like the operands' `bias`.
     """
 
     name: str
@@ -54,14 +56,18 @@ class Sweep(NamedTuple):
     accumulators: Sequence[tuple[int, float]]
     fold: Callable[[Operands, Any], Any]
     finish: Callable[..., Sequence[Array]] = lambda *accumulators: accumulators
+    stores_square: bool = False
 
     def __call__(self, operands: Operands, dtypes: Sequence[Any], flops: int) -> list[Array]:
         side, (batch, heads) = tile_side(), operands.query.shape[:2]
         count, padded = getattr(operands, self.outer).shape[2], _each(_padded, operands)
-        rows = getattr(padded, self.outer).shape[2]
+        rows, widths = getattr(padded, self.outer).shape[2], [width for width, _ in self.accumulators]
+        stored = list(map(_widened, widths))
+        if self.stores_square:
+            widths, stored = [*widths, operands.bias.shape[3]], [*stored, padded.bias.shape[3]]
         results = [
-            jax.ShapeDtypeStruct((batch, heads, rows, _widened(width)), dtype)
-            for (width, _), dtype in zip(self.accumulators, dtypes, strict=True)
+            jax.ShapeDtypeStruct((batch, heads, rows, width), dtype)
+            for width, dtype in zip(stored, dtypes, strict=True)
         ]
         call = partial(
             pallas.pallas_call,
@@ -76,8 +82,7 @@ class Sweep(NamedTuple):
         )
         # A machine with an accelerator may still run a model on its CPU.
         found = jax.lax.platform_dependent(padded, cpu=call(interpret=True), default=call())
-        pairs = zip(found, self.accumulators, strict=True)
-        return [result[:, :, :count, :width] for result, (width, _) in pairs]
+        return [result[:, :, :count, :width] for result, width in zip(found, widths, strict=True)]
 
     def _block(self, array: Any, axes: Sequence[Axis | None]) -> pallas.BlockSpec:
         tiled, (batch, heads, *sizes) = [axis == self.outer for axis in axes], array.shape
@@ -99,13 +104,16 @@ class Sweep(NamedTuple):
                 rows, columns = (span if axis == inner else slice(None) for axis in axes)
                 return block[rows, columns] if inner in axes else block
 
-            return self.fold(_each(tile, held), accumulators)
+            folded = self.fold(_each(tile, held), accumulators)
+            if self.stores_square:
+                results[-1][:, span] = folded[-1].astype(results[-1].dtype)
+            return folded[: len(accumulators)]
 
         first = tuple(
             jnp.full((side, _widened(width)), value, jnp.float32) for width, value in self.accumulators
         )
         last = jax.lax.fori_loop(0, getattr(blocks, inner).shape[0] // side, step, first)
-        for result, value in zip(results, self.finish(*last), strict=True):
+        for result, value in zip(results, self.finish(*last), strict=False):
             result[...] = value.astype(result.dtype)
 
 

@@ -1,6 +1,6 @@
 """The RNN-T loss (Graves, 2012) and the token-and-duration, or TDT, loss (Xu et al., 2023)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -11,7 +11,14 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.term import Term
 from jaxspeech.core.types import Lengths
 from jaxspeech.ops.labels import are_tokens, only_rows, with_last
-from jaxspeech.ops.transducer.joint import Joint, by_blocks, chosen_log_probabilities, joint_outputs
+from jaxspeech.ops.transducer.joint import (
+    Joint,
+    LazyJoint,
+    Logits,
+    by_blocks,
+    chosen_log_probabilities,
+    joint_outputs,
+)
 from jaxspeech.ops.transducer.lattice import Move, log_likelihood
 
 RNNT_MOVES = (Move(frames=1, labels=0), Move(frames=0, labels=1))
@@ -79,7 +86,7 @@ def rnnt_loss(
     return rnnt_lattice(joint, frames, states, labels, blank).loss()
 
 
-def rnnt_lattice(joint: Joint, frames: Padded, states: Array, labels: Padded, blank: int) -> Lattice:
+def rnnt_lattice(joint: LazyJoint, frames: Padded, states: Array, labels: Padded, blank: int) -> Lattice:
     outputs = check_blank(blank, joint_outputs(joint, frames.values, states))
     rows = UsableRows.of(frames, states, labels, (frames.lengths > 0) & are_tokens(labels, outputs, blank))
 
@@ -108,11 +115,16 @@ def tdt_loss(
     A row with no frames, or with an invalid label, adds nothing. If 0 is not among the durations, a row also
     needs more frames than labels.
     """
-    return tdt_lattice(joint, frames, states, labels, blank, durations, sigma).loss()
+
+    def in_two(frames: Array, states: Array) -> tuple[Array, Array]:
+        logits = joint(frames, states)
+        return logits[..., : -len(durations)], logits[..., -len(durations) :]
+
+    return tdt_lattice(in_two, frames, states, labels, blank, durations, sigma).loss()
 
 
 def tdt_lattice(
-    joint: Joint,
+    joint: Callable[[Array, Array], tuple[Logits, Array]],
     frames: Padded,
     states: Array,
     labels: Padded,
@@ -120,17 +132,18 @@ def tdt_lattice(
     durations: Sequence[int],
     sigma: float,
 ) -> Lattice:
+    """Returns a TDT's lattice. `joint` gives the logits of the tokens, and those of the durations."""
     check_durations(durations)
-    tokens = check_blank(blank, joint_outputs(joint, frames.values, states) - len(durations))
+    tokens = check_blank(blank, joint_outputs(lambda *inputs: joint(*inputs)[0], frames.values, states))
     fits = frames.lengths > (0 if 0 in durations else labels.lengths)
     rows = UsableRows.of(frames, states, labels, fits & are_tokens(labels, tokens, blank))
     # A blank must consume a frame, or a path could stay on one node for ever.
     moves = [Move(duration, written) for duration in durations for written in (0, 1) if duration or written]
 
     def arcs(block: Array) -> Array:
-        logits = joint(block[:, :, None], rows.states[:, None])
-        by_token = chosen_log_probabilities(logits[..., :tokens], (blank, rows.following[:, None])) - sigma
-        by_duration = jax.nn.log_softmax(logits[..., tokens:].astype(jnp.float32))
+        token_logits, duration_logits = joint(block[:, :, None], rows.states[:, None])
+        by_token = chosen_log_probabilities(token_logits, (blank, rows.following[:, None])) - sigma
+        by_duration = jax.nn.log_softmax(duration_logits.astype(jnp.float32))
         scores = [
             by_token[..., move.labels] + by_duration[..., durations.index(move.frames)] for move in moves
         ]

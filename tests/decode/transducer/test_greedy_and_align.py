@@ -97,9 +97,14 @@ def test_alignment_gives_median_times_and_mean_probabilities_over_all_paths(dura
 
     @jax.jit
     def align(frames, tokens):
-        inputs = jnp.add, frames, states, tokens, BLANK
+        inputs = frames, states, tokens, BLANK
+
+        def in_two(frames, states):
+            return jnp.split(frames + states, [TOKENS], axis=-1)
+
         return aligned_on_lattice(
-            tdt_lattice(*inputs, durations, 0) if durations else rnnt_lattice(*inputs), tokens
+            tdt_lattice(in_two, *inputs, durations, 0) if durations else rnnt_lattice(jnp.add, *inputs),
+            tokens,
         )
 
     for row, found in enumerate(rows_of(align(Padded.from_rows(frames), Padded.from_rows(labels)))):
