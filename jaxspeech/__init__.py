@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Transcript as Transcript,
         Word as Word,
     )
+    from jaxspeech.io.determinism import make_deterministic as make_deterministic
     from jaxspeech.models.ctc import CtcModel as CtcModel
     from jaxspeech.nn.layers import Linear as Linear
     from jaxspeech.ops.dropout import dropout as dropout
@@ -44,6 +45,7 @@ _HOMES = {
     "core.shown": ("Histogram", "Images", "Sound", "Table"),
     "core.term": ("Term", "global_value_and_grad"),
     "core.trainable": ("Losses", "Rows", "Trainable"),
+    "io.determinism": ("make_deterministic",),
     "models.ctc": ("CtcModel",),
     "nn.layers": ("Linear",),
     "ops.dropout": ("dropout",),

@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Usage: launch.sh [--dry-run] CONFIG [key=value ...] [-- other arguments of jaxspeech train]
+# Usage: launch.sh [--dry-run] [--doctor] CONFIG [key=value ...] [-- other arguments of jaxspeech train]
 # Starts `jaxspeech train` on every worker and returns; the run goes on without this machine.
 # Relative paths start from the workers' copy of the checkout. Several workers need output=gs://...
+#   --doctor   run `jaxspeech doctor` first, and train only if it passes
 # Needs TPU_PROJECT, TPU_ZONE, TPU_NAME and TPU_TYPE.
 
 # shellcheck source=lib/library.sh
 source "$(dirname "$0")/lib/library.sh"
-parse_options '' "$@"
+doctor=''
+parse_options doctor "$@"
 need_config
 load_tpu
 
@@ -20,4 +22,5 @@ if [[ -z $dry_run ]]; then
     fi
 fi
 
-on_worker all start "$(command_digest)-$(date +%s)-$$" ${distributed:+"$distributed"} "${arguments[@]}"
+on_worker all start "$(command_digest)-$(date +%s)-$$" ${doctor:+--doctor} \
+    ${distributed:+"$distributed"} "${arguments[@]}"

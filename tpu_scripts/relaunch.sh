@@ -2,6 +2,7 @@
 # Usage: relaunch.sh [--dry-run] [options] CONFIG output=gs://BUCKET/RUN [key=value ...]
 # Creates, sets up and launches, again after each preemption, until the run finishes or fails for good.
 # Then it deletes the TPU. Ctrl-C leaves the run and the TPU alone, and the same command takes over again.
+#   --doctor                  run `jaxspeech doctor` before each launch, and give up if it fails
 #   --keep                    do not delete the TPU at the end
 #   --max-failures COUNT      retries after trouble other than preemption (default: 5)
 #   --max-preemptions COUNT   retries after preemption (default: 100)
@@ -10,8 +11,8 @@
 
 # shellcheck source=lib/library.sh
 source "$(dirname "$0")/lib/library.sh"
-keep='' max_failures=5 max_preemptions=100 pause=90
-parse_options 'keep max-failures= max-preemptions= pause=' "$@"
+doctor='' keep='' max_failures=5 max_preemptions=100 pause=90
+parse_options 'doctor keep max-failures= max-preemptions= pause=' "$@"
 need_config
 need_number --max-failures "$max_failures"
 need_number --max-preemptions "$max_preemptions"
@@ -22,7 +23,7 @@ load_tpu
 if [[ $dry_run ]]; then
     "$scripts/create.sh" --dry-run
     "$scripts/setup.sh" --dry-run
-    "$scripts/launch.sh" --dry-run -- "${arguments[@]}"
+    "$scripts/launch.sh" --dry-run ${doctor:+--doctor} -- "${arguments[@]}"
     worker_states
     [[ $keep ]] || "$scripts/delete.sh" --dry-run
     exit
@@ -50,7 +51,8 @@ start() {
         any_worker "running $(command_digest)-.*" "$states" && return
         die "$TPU_NAME is busy with another command, and was left alone"
     fi
-    "$scripts/setup.sh" --archive "$staging/checkout.tar.gz" && "$scripts/launch.sh" -- "${arguments[@]}"
+    "$scripts/setup.sh" --archive "$staging/checkout.tar.gz" &&
+        "$scripts/launch.sh" ${doctor:+--doctor} -- "${arguments[@]}"
 }
 
 # Returns when the run has ended unfinished: with 0 if the TPU still answers, else with 1.

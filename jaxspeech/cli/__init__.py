@@ -15,6 +15,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
+from jaxspeech.cli.cluster import check_cluster, is_in_cluster
 from jaxspeech.cli.huge_pages import restart_with_huge_pages
 from jaxspeech.cli.options import suggest_better_models
 from jaxspeech.cli.orbax_noise import mute_orbax
@@ -25,6 +26,7 @@ _NAMES = (
     "transcribe",
     "align",
     "evaluate",
+    "label",
     "prepare",
     "inspect",
     "lm",
@@ -35,10 +37,12 @@ _NAMES = (
     "landscape",
     "report",
     "models",
+    "doctor",
 )
 # Each command is a module with `add_arguments(parser)` and `run(options)`. Its docstring is its help.
 _COMMANDS = {name: import_module(f"jaxspeech.cli.{name}") for name in _NAMES}
-_COMPILING = ("train", "transcribe", "align", "evaluate", "audit", "export", "landscape")
+_COMPILING = ("train", "transcribe", "align", "evaluate", "label", "audit", "export", "landscape", "doctor")
+_REPEATABLE = ("train", "transcribe", "align", "evaluate", "label", "doctor")
 _log = logging.getLogger("jaxspeech")
 
 
@@ -63,6 +67,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         sub = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(sub)
+        if name in _REPEATABLE:
+            sub.add_argument(
+                "--deterministic", action="store_true", help="make a GPU repeat its results bit for bit"
+            )
     options, rest = parser.parse_known_args(arguments)
     if options.command == "train" and not any(argument.startswith("-") for argument in rest):
         options.overrides = [*options.overrides, *rest]  # argparse omits overrides that follow a flag
@@ -74,12 +82,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     if not sys.stderr.isatty():  # In a log file, the Hub's progress bars would bury the messages.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    if options.command in ("train", "average", "landscape"):  # the commands that use checkpoints
+    if options.command in ("train", "average", "landscape", "doctor"):  # the commands that use checkpoints
         mute_orbax()
     _log.handlers, _log.propagate = [_ToStandardError()], False
     _log.setLevel(logging.INFO)
     suggest_better_models(options)
     try:
+        check_cluster(options)
+        if getattr(options, "deterministic", False):
+            from jaxspeech.io.determinism import make_deterministic
+
+            make_deterministic()
         with _compilation_cache(options):
             return int(_COMMANDS[options.command].run(options))
     except BrokenPipeError:
@@ -98,13 +111,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _compilation_cache(options: argparse.Namespace) -> AbstractContextManager[None]:
-    """Turns on the compilation cache for the commands that compile, except in multi-process training.
+    """Turns on the compilation cache for the commands that compile, except on several hosts.
 
     Hosts may wait for one another while compiling, so a host that alone found a cached program could leave
     the others waiting.
     """
-    several = options.command == "train" and (options.distributed or options.coordinator)
-    if several or options.command not in _COMPILING:
+    if is_in_cluster(options) or options.command not in _COMPILING:
         return nullcontext()
     from jaxspeech.io.compilations import cached_compilations
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.columns import ROLES, ColumnNames
@@ -34,21 +34,31 @@ def add_reading_options(parser: ArgumentParser) -> None:
 
 
 def read_data(
-    paths: Sequence[Path], options: Namespace, use: "Use | None" = None, text_only: bool = False
+    paths: Sequence[Path],
+    options: Namespace,
+    use: "Use | None" = None,
+    text_only: bool = False,
+    durations: Literal["auto", "audio"] = "audio",
 ) -> list["Manifest"]:
     """Reads the data sets at `paths` as the command-line `options` say. `use` selects a split.
 
     `text_only` means that the audio will not be used, so the durations in the manifests are not checked.
     """
     from jaxspeech.data.layouts.listing import ReadOptions
-    from jaxspeech.data.manifest import Durations, check_columns_exist, read_manifest
+    from jaxspeech.data.manifest import check_columns_exist, read_manifest
 
     root = user_path(options.audio_root) if options.audio_root else None
     reading = ReadOptions(_column_names(options.column or []), root, text_only)
     labelled, commands = not getattr(options, "unlabelled", False), options.allow_commands
-    durations: Durations = "manifest" if text_only else "audio"
     manifests = [
-        read_manifest(path, durations, labelled, use=use, allow_commands=commands, options=reading)
+        read_manifest(
+            path,
+            "manifest" if text_only else durations,
+            labelled,
+            use=use,
+            allow_commands=commands,
+            options=reading,
+        )
         for path in paths
     ]
     check_columns_exist(reading.columns, manifests)

@@ -8,12 +8,12 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
+from jaxspeech.cli.cluster import add_cluster_options, cluster_of
 from jaxspeech.cli.data_options import add_data_options, read_data
-from jaxspeech.cli.options import add_model_options, add_search_options, search_keywords, window_keywords
+from jaxspeech.cli.decoding import add_decoding_options, language_of_rows, open_bundle, recognizer_for
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
 from jaxspeech.text.casing import Case
-from jaxspeech.text.hotwords import read_hotwords
 from jaxspeech.text.normalizer import Punctuation
 from jaxspeech.text.published_rules import Rules, published_normalizer
 
@@ -36,25 +36,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--case", choices=get_args(Case), help="keep or convert the case of letters")
     add("--punctuation", choices=get_args(Punctuation), help="keep or remove punctuation")
     add("--normalize", choices=get_args(Rules), help="instead, score as published Whisper results do")
-    add_model_options(parser)
-    add_search_options(parser)
+    add_decoding_options(parser)
+    add_cluster_options(parser)
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.report.error_file import check_error_file, write_error_file
     from jaxspeech.report.scores import summary_lines
+    from jaxspeech.training import hosts
 
     data, errors = user_path(options.data), None if options.errors is None else user_path(options.errors)
     if options.normalize and (options.case or options.punctuation):
         raise InputError("--normalize has its own rules, so it takes no --case or --punctuation")
     if errors:
         check_error_file(errors, data)
-    (manifest,) = read_data([data], options, "test")
-    for problem in manifest.problems:
-        _log.error("%s", problem)
-    if not manifest.utterances:
-        return 1
-    evaluation, found = _evaluate(manifest, options)
+    with cluster_of(options):
+        (manifest,) = read_data([data], options, "test")
+        for problem in manifest.problems if hosts.is_main() else ():
+            _log.error("%s", problem)
+        if not manifest.utterances:
+            return 1
+        evaluation, found = _evaluate(manifest, options)
+        if not hosts.is_main():
+            return 0
     if options.case == "keep" and found["normalizer"]["case"] != "keep":
         _log.warning("--case keep has no effect: this kind of vocabulary is always scored without case")
     try:
@@ -68,19 +72,15 @@ def run(options: Namespace) -> int:
 
 def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", dict[str, Any]]:
     """Transcribes and scores a data set, and returns the result with the dict that `--json` prints."""
-    from jaxspeech.core.policy import Precision
     from jaxspeech.data.corpus import describe_unknown
-    from jaxspeech.inference.evaluation import evaluate, scoring_tokenizers
-    from jaxspeech.inference.recognizer import Recognizer
-    from jaxspeech.inference.search.options import choose_search
-    from jaxspeech.inference.search.words import WordOptions
-    from jaxspeech.inference.windows.options import WindowOptions, WindowSearch
-    from jaxspeech.models.zoo import open_model
+    from jaxspeech.inference.evaluation import scoring_tokenizers
     from jaxspeech.report.scores import figures, style_notes
     from jaxspeech.text.reference_style import fit_to_references
     from jaxspeech.text.unwritable import describe_unwritable
+    from jaxspeech.training import hosts
+    from jaxspeech.training.speech.shared_evaluation import evaluate_on_all_hosts
 
-    precision, bundle = Precision.parse(options.precision), open_model(options.model, options.base)
+    bundle = open_bundle(options)
     references = [row.text for row in manifest.utterances]
     fitted, ignored = fit_to_references(bundle.tokenizer, references, options.case, options.punctuation)
     tokenizer, spelling = scoring_tokenizers(fitted, options.case, options.punctuation)
@@ -88,19 +88,17 @@ def _evaluate(manifest: "Manifest", options: Namespace) -> tuple["Evaluation", d
         _log.warning("%s", warning)
     if tokenizer.choices and options.search in ("greedy", "beam"):
         raise InputError(f"with this model, search {options.search!r} writes phones, which cannot be scored")
-    hotwords, words = read_hotwords(options.hotwords), WordOptions(**search_keywords(options))
-    windows = WindowOptions(**window_keywords(options))
-    search = choose_search(bundle, options.search, options.beam, hotwords, words, windows)
-    recognizer = Recognizer(bundle, precision, search=search, find_speech=options.find_speech)
+    recognizer = recognizer_for(bundle, options)
     normalizer = published_normalizer(options.normalize) if options.normalize else tokenizer.scored_form
-    language_of = search.config.language_of_row if isinstance(search, WindowSearch) else None
     began = time.perf_counter()
-    found = evaluate(recognizer, manifest.utterances, normalizer, None if options.language else language_of)
+    found = evaluate_on_all_hosts(
+        recognizer, manifest.utterances, normalizer, language_of_rows(bundle, options)
+    )
     if sys.stderr.isatty() and found.utterances:
         heard, taken = sum(row.seconds for row in found.utterances), time.perf_counter() - began
         speed = heard / taken
         _log.info(f"{heard:.1f} s of audio in {taken:.1f} s, with any compiling: {speed:.1f}x real time")
-    for problem in found.problems:
+    for problem in found.problems if hosts.is_main() else ():
         _log.error("%s", problem)
     if not found.score.utterances:
         raise InputError(f"{manifest.path}: no utterance could be scored")

@@ -2,11 +2,9 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from jaxspeech.cli.options import positive
-from jaxspeech.core.errors import InputError
+from jaxspeech.cli.cluster import add_cluster_options, cluster_of
 
 if TYPE_CHECKING:
     from jaxspeech.training.run import ValidationResult
@@ -22,18 +20,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("config", metavar="CONFIG", help="a YAML file, or the name of a config that `jaxspeech models` lists")
     text = "settings that override the config's, such as data.train=a.jsonl; docs/config.md lists them all"
     add("overrides", metavar="key=value", nargs="*", default=[], help=text)
-    usage = "Run the same command on each host, with --distributed or with all of the other three options."
-    add = parser.add_argument_group("training on several hosts (default: one)", usage).add_argument
-    add("--distributed", action="store_true", help="detect the hosts of a TPU, Slurm or Open MPI cluster")
-    add("--coordinator", metavar="HOST:PORT", help="the host that runs process 0, and a free port on it")
-    add("--processes", metavar="N", type=positive, help="the total number of processes, over all hosts")
-    add("--process-id", metavar="I", type=int, help="this process's own number, from 0 to N-1")
+    add_cluster_options(parser)
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.training.speech.config import read_config
 
-    _check_cluster(options)
     written = read_config(options.config, options.overrides)
     config = written.config()
 
@@ -41,28 +33,13 @@ def run(options: Namespace) -> int:
     from jaxspeech.training.loop import train
     from jaxspeech.training.speech.prepare import prepared
 
-    cluster = (options.coordinator, options.processes, options.process_id)
-    joining = hosts.joined(*cluster) if options.distributed or options.coordinator else nullcontext()
-    with joining, written.locating(), prepared(config) as ready:
+    with cluster_of(options), written.locating(), prepared(config) as ready:
         outcome = train(ready)
     if outcome.signal:
         return _SIGNALLED + outcome.signal
     if hosts.is_main():
         _summarize(ready, outcome.validation)
     return 0
-
-
-def _check_cluster(options: Namespace) -> None:
-    given = [value is not None for value in (options.coordinator, options.processes, options.process_id)]
-    if not any(given):
-        return
-    if not all(given):
-        raise InputError("--coordinator, --processes and --process-id go together; give all three")
-    host, _, port = options.coordinator.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise InputError(f"--coordinator {options.coordinator!r} is not of the form HOST:PORT")
-    if not 0 <= options.process_id < options.processes:
-        raise InputError(f"--process-id {options.process_id} is not from 0 to {options.processes - 1}")
 
 
 def _summarize(prepared: "SpeechRun", validation: "ValidationResult | None") -> None:

@@ -9,22 +9,13 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from jaxspeech.cli.options import (
-    add_channel_option,
-    add_model_options,
-    add_search_options,
-    add_track_option,
-    positive,
-    search_keywords,
-    window_keywords,
-)
+from jaxspeech.cli.decoding import add_decoding_options, open_bundle, recognizer_for
+from jaxspeech.cli.options import add_channel_option, add_track_option, positive
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
-from jaxspeech.text.hotwords import read_hotwords
 
 if TYPE_CHECKING:
     from jaxspeech.cli.inputs import Input
-    from jaxspeech.inference.recognizer import Recognizer
     from jaxspeech.inference.transcript import Transcript
 
 _log = logging.getLogger(__name__)
@@ -39,8 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("audio", metavar="AUDIO", nargs="+", help="audio or video files, folders, or - for standard input")
     add_channel_option(parser)
     add_track_option(parser)
-    add_model_options(parser)
-    add_search_options(parser)
+    add_decoding_options(parser)
     add("--n-best", metavar="N", type=positive, help="list the N best texts (needs --format jsonl)")
     add("--format", choices=tuple(_SUFFIXES), default="text", help="the output format (default: text)")
     add("--output-dir", metavar="DIR", help="write a file in DIR for each recording that has none there yet")
@@ -90,9 +80,8 @@ def _transcribed(inputs: "list[Input]", options: Namespace) -> Iterator[str | No
         return
     if len(inputs) == 1:
         check_readable(inputs[0])
-    for each, result in zip(
-        inputs, _load(options).transcribe_each(each.clip for each in inputs), strict=True
-    ):
+    results = recognizer_for(open_bundle(options), options).transcribe_each(each.clip for each in inputs)
+    for each, result in zip(inputs, results, strict=True):
         if isinstance(result, InputError):
             _log.error("%s", each.explain(result))
             yield None
@@ -109,22 +98,6 @@ def _warn_of_notices(name: str, transcript: "Transcript") -> None:
         if notice.reason != NOTHING_FOUND or not transcript.words:
             when = f"{notice.start:.1f} to {notice.end:.1f} s"
             _log.warning("%s: %s %s: %s", _escaped(name), when, notice.kind, notice.reason)
-
-
-def _load(options: Namespace) -> "Recognizer":
-    from jaxspeech.inference.recognizer import load
-
-    return load(
-        options.model,
-        options.precision,
-        search=options.search,
-        beam=options.beam,
-        hotwords=read_hotwords(options.hotwords),
-        base=options.base,
-        find_speech=options.find_speech,
-        **search_keywords(options),
-        **window_keywords(options),
-    )
 
 
 def _formatted(name: str, transcript: "Transcript", options: Namespace) -> str:

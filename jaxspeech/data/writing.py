@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -31,13 +31,18 @@ class ManifestWriter:
         self._numbers = itertools.count()
         self._prefix = cache(self._folder_prefix)
 
-    def write(self, manifests: Mapping[Path, Sequence[Utterance]]) -> int:
-        """Writes each manifest, and returns how many ids were changed to keep all ids unique."""
+    def write(
+        self, manifests: Mapping[Path, Sequence[Utterance]], notes: Iterable[Mapping[str, object]] = ()
+    ) -> int:
+        """Writes each manifest, and returns how many ids were changed to keep all ids unique.
+
+        `notes` has further keys for each row.
+        """
         utterances = list(itertools.chain(*manifests.values()))
         ids = _unique([row.id for row in utterances])
         make_folder(self._folder)
         try:
-            lines = iter([self._line(row, name) for row, name in zip(utterances, ids, strict=True)])
+            lines = iter(list(map(self._line, utterances, ids, itertools.chain(notes, itertools.repeat({})))))
         except BaseException:
             remove_folder(self._audio)  # A leftover folder would block the next try.
             raise
@@ -45,7 +50,7 @@ class ManifestWriter:
             write_atomic(path, *itertools.islice(lines, len(rows)))
         return sum(row.id != name for row, name in zip(utterances, ids, strict=True))
 
-    def _line(self, utterance: Utterance, name: str) -> bytes:
+    def _line(self, utterance: Utterance, name: str, notes: Mapping[str, object]) -> bytes:
         clip = self._permanent_clip(utterance)
         row: dict[str, object] = {"id": name, "audio": self._prefix(clip.path.parent) + clip.path.name}
         if self._labelled:
@@ -59,6 +64,7 @@ class ManifestWriter:
             row["speaker"] = utterance.speaker
         if utterance.language is not None:
             row["language"] = utterance.language
+        row.update(notes)
         try:
             return f"{json.dumps(row, ensure_ascii=False)}\n".encode()
         except UnicodeEncodeError:  # A file name that is not UTF-8 can be written only with escapes.
@@ -114,6 +120,12 @@ def _encode_clip(clip: Clip) -> tuple[bytes, str]:
     kind, subtype = ("FLAC", "PCM_24") if fits else ("WAV", "FLOAT")
     soundfile.write(file, samples, rate, subtype, format=kind)
     return file.getvalue(), f".{kind.lower()}"
+
+
+def with_unique_ids(rows: Sequence[Utterance]) -> list[Utterance]:
+    return [
+        row._replace(name=name) for row, name in zip(rows, _unique([row.id for row in rows]), strict=True)
+    ]
 
 
 def _unique(names: Sequence[str]) -> list[str]:

@@ -7,10 +7,14 @@ from functools import cached_property
 from jaxspeech.core.errors import InputError, OutOfReach, located
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.inference.recognizer import Recognizer
+from jaxspeech.inference.transcript import Transcript
 from jaxspeech.text.casing import DOTLESS_I, Case, without_greek_accents
 from jaxspeech.text.normalizer import Punctuation
 from jaxspeech.text.scoring import Score, score
 from jaxspeech.text.vocabulary import Tokenizer
+
+# For Whisper, it picks the language to decode in from the one that a row names.
+LanguageOf = Callable[[str | None], str] | None
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,28 @@ class Evaluation:
         return zip(self.utterances, self.references, self.hypotheses, strict=True)
 
 
+def transcribed(
+    recognizer: Recognizer, utterances: Sequence[Utterance], language_of: LanguageOf
+) -> Iterator[Transcript | InputError]:
+    """Yields each row's transcript or fault, and raises if the storage is out of reach."""
+    languages = [language_of(utterance.language) for utterance in utterances] if language_of else None
+    for result in recognizer.transcribe_each(
+        (utterance.clip for utterance in utterances), language=languages
+    ):
+        if isinstance(result, OutOfReach):
+            raise result
+        yield result
+
+
 def evaluate(
     recognizer: Recognizer,
     utterances: Sequence[Utterance],
     normalizer: Callable[[str], str],
-    language_of: Callable[[str | None], str] | None = None,
+    language_of: LanguageOf = None,
 ) -> Evaluation:
-    """Transcribes and normalises the utterances. `language_of` picks Whisper's language from a row's."""
+    """Transcribes and normalises the utterances."""
     references, hypotheses, problems, scored = [], [], [], []
-    languages = [language_of(utterance.language) for utterance in utterances] if language_of else None
-    results = recognizer.transcribe_each((utterance.clip for utterance in utterances), language=languages)
-    for utterance, result in zip(utterances, results, strict=True):
-        if isinstance(result, OutOfReach):
-            raise result
+    for utterance, result in zip(utterances, transcribed(recognizer, utterances, language_of), strict=True):
         if isinstance(result, InputError):
             problems.append(f"{utterance.where}: {result}")
         else:

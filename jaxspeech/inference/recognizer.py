@@ -22,6 +22,7 @@ from jaxspeech.inference.recordings.batches import Batcher
 from jaxspeech.inference.recordings.joins import Decoded, Heard, joined
 from jaxspeech.inference.recordings.pauses import skipped_stretches
 from jaxspeech.inference.recordings.sources import AudioInput, Recording, open_recording
+from jaxspeech.inference.replicas import Replicas, choose_devices
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.search.running import batch_decoder
 from jaxspeech.inference.search.words import WordOptions
@@ -44,6 +45,7 @@ _READ_AHEAD_SECONDS = 1200
 # A model that takes pieces of any length hears shorter pauses than this, as it did in training.
 _SHORTEST_SKIPPED_SECONDS = 1.0
 _ForEach = str | Iterable[str | None] | None
+_Numbered = Iterable[tuple[int, tuple[AudioInput, WindowOptions]]]
 
 
 class Recognizer:
@@ -56,6 +58,7 @@ class Recognizer:
         by_row: jax.NamedSharding | None = None,
         search: Search | LexiconSearch | WindowSearch | None = None,
         find_speech: bool | None = None,
+        devices: int | None = None,
     ) -> None:
         if search is None and isinstance(bundle.config, WhisperConfig):
             search = choose_search(bundle)
@@ -72,12 +75,17 @@ class Recognizer:
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
         self.sample_rate = structure.model.sample_rate
+        chosen = choose_devices(devices)
+        # Ops need to be told by a mesh that an accelerator works alone, even if it is the only one chosen.
+        is_alone = jax.device_count() == 1 or (len(chosen) == 1 and chosen[0].platform == "cpu")
+        self._replicas = None if by_row or is_alone else Replicas(chosen)
         self._batches = Batcher(structure.model, by_row)
         self._piece_seconds = piece_seconds(bundle.longest_seconds)
         self._aligner = Aligner(structure, bundle.tokenizer, self._piece_seconds)
         # Aligning needs the recognised words as a transcript would spell them, and not as phones or digits.
         bare = replace(bundle, parameters={})
-        variant, self._in_words = partial(Recognizer, bare, precision, by_row, find_speech=find_speech), None
+        variant = partial(Recognizer, bare, precision, by_row, find_speech=find_speech, devices=1)
+        self._in_words = None
         if isinstance(search, WindowSearch):
             self._in_words = cache(lambda: variant(search.without_numerals()))
         elif isinstance(by_piece, Search) and bundle.tokenizer.choices:
@@ -141,16 +149,13 @@ class Recognizer:
         For an input that fails, the error is yielded, not raised, and the remaining inputs are still
         transcribed.
         """
-        items = self._read(with_options(audio, language=language, task=task, prompt=prompt), sample_rate)
-        heard, notices = list[Heard | None](), list[Notice]()
-        for item in self._windows(self.parameters, items) if self._windows else self._hear(items):
-            if isinstance(item, Notice):
-                notices.append(item)
-            elif not isinstance(item, str | InputError):
-                heard.append(item)
-            else:
-                yield self._result(item, heard, notices)
-                heard, notices = [], []
+        inputs = enumerate(with_options(audio, language=language, task=task, prompt=prompt))
+        run = partial(self._transcripts, sample_rate)
+        yield from (
+            self._replicas.map(run, self.parameters, inputs)
+            if self._replicas
+            else run(self.parameters, inputs)
+        )
 
     def align(self, audio: AudioInput, text: str, sample_rate: int | None = None) -> Transcript:
         """Returns `text` with the time of each word in `audio`. An array needs its `sample_rate`."""
@@ -165,11 +170,26 @@ class Recognizer:
         )
         return self._aligner(self.parameters, recording, text, lambda: hear()[0].words)
 
-    def _read(
-        self, inputs: Iterable[tuple[AudioInput, WindowOptions]], sample_rate: int | None
-    ) -> Iterator[Any]:
+    def _transcripts(
+        self, sample_rate: int | None, parameters: Parameters, inputs: _Numbered
+    ) -> Iterator[Transcript | InputError]:
+        items, heard, notices = (
+            self._read(parameters, inputs, sample_rate),
+            list[Heard | None](),
+            list[Notice](),
+        )
+        for item in (self._windows or self._hear)(parameters, items):
+            if isinstance(item, Notice):
+                notices.append(item)
+            elif not isinstance(item, str | InputError):
+                heard.append(item)
+            else:
+                yield self._result(item, heard, notices)
+                heard, notices = [], []
+
+    def _read(self, parameters: Parameters, inputs: _Numbered, sample_rate: int | None) -> Iterator[Any]:
         """Yields, for each input, its pieces or Whisper's jobs among the items that `Decoded` describes."""
-        for index, (source, options) in enumerate(inputs):
+        for index, (source, options) in inputs:
             if not self._windows:
                 options.refuse(self._family)
             # Opening an array resamples it, so the detector shares the model's copy if their rates agree.
@@ -178,7 +198,7 @@ class Recognizer:
                 recording = opened(self.sample_rate)
                 speech = find_speech(opened(SPEECH_RATE).blocks()) if self._finds_speech else None
                 if self._windows:
-                    yield from self._windows.jobs(self.parameters, recording, speech, options)
+                    yield from self._windows.jobs(parameters, recording, speech, options)
                 else:
                     yield from self._pieces(recording, speech)
             except InputError as error:
@@ -203,7 +223,7 @@ class Recognizer:
             return InputError(f"{last}: {not_finite(self._structure.precision)}")
         return joined(list(filter(None, heard)), self._tokenizer, self._n_best, notices)
 
-    def _hear(self, items: Iterable[Piece | Decoded]) -> Iterator[Decoded]:
+    def _hear(self, parameters: Parameters, items: Iterable[Piece | Decoded]) -> Iterator[Decoded]:
         """Yields `items` in order, with each piece of audio replaced by its decoded words.
 
         Decoding is batched. A piece gives None if the model's output is not finite. Items that are not audio
@@ -212,7 +232,7 @@ class Recognizer:
         for group in _groups(items, _READ_AHEAD_SECONDS * self.sample_rate):
             decoded: dict[int, DecodedRow] = {}
             for chosen, batch in self._batches([item.samples for item in group if isinstance(item, Piece)]):
-                decoded.update(zip(chosen, self._decode(self.parameters, batch), strict=False))
+                decoded.update(zip(chosen, self._decode(parameters, batch), strict=False))
             in_order = (decoded[index] for index in range(len(decoded)))
             for item in group:
                 yield self._heard(item, next(in_order)) if isinstance(item, Piece) else item
@@ -256,6 +276,7 @@ def load(
     hotword_score: float | None = None,
     n_best: int | None = None,
     base: str | os.PathLike[str] | None = None,
+    devices: int | None = None,
     find_speech: bool | None = None,
     language: str | None = None,
     task: str | None = None,
@@ -271,7 +292,7 @@ def load(
     model that it was saved with. `search` names the decoding method, `beam` is its width, and `hotwords` are
     phrases to favour. `lm` (an ARPA file), `lexicon`, the three weights and `n_best` configure the lexicon
     search of CTC and LF-MMI models. All but `lexicon` also apply to a transducer's beam search.
-    docs/decoding.md gives the defaults.
+    docs/decoding.md gives the defaults. `devices` limits how many of the host's accelerators are used.
 
     `find_speech` decodes only what a detector takes for speech; it is on by default for Whisper alone. The
     options after it are Whisper's, and docs/whisper.md explains them.
@@ -281,4 +302,4 @@ def load(
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
     windows = WindowOptions(language, task, prompt, timestamps, sequential, temperatures, window_seconds)
     chosen = choose_search(bundle, search, beam, hotwords, words, windows)
-    return Recognizer(bundle, parsed, search=chosen, find_speech=find_speech)
+    return Recognizer(bundle, parsed, search=chosen, find_speech=find_speech, devices=devices)

@@ -1,8 +1,6 @@
 """Switches on JAX's persistent compilation cache for a command, in jaxspeech's cache folder."""
 
-import hashlib
 import os
-import platform
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,12 +12,10 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxspeech.io.files import cache_folder
-from jaxspeech.io.loading import usable_cores
+from jaxspeech.io.machine import machine_key
 
 _DEFAULT_MAX_BYTES = 2**30
 _CACHE_WARNING = "Error (reading|writing) persistent compilation cache entry for '(.*?)'"
-# The lines of /proc/cpuinfo that tell what code suits an x86 or an Arm processor.
-_PROCESSOR_LINES = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
 
 
 @contextmanager
@@ -31,7 +27,7 @@ def cached_compilations() -> Iterator[None]:
         yield
         return
     root = cache_folder() / "compiled-v2"
-    folder = root / _machine_key()
+    folder = root / machine_key()
     with suppress(OSError):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         _trim(root, _DEFAULT_MAX_BYTES if max_bytes < 0 else max_bytes)
@@ -53,16 +49,6 @@ def cached_compilations() -> Iterator[None]:
         for name in settings:
             jax.config.update(name, before[name])
         compilation_cache.reset_cache()
-
-
-def _machine_key() -> str:
-    """Hashes the CPU's type and core count, because XLA's code and its summation order depend on both."""
-    lines: set[str] = set()
-    with suppress(OSError, ValueError):
-        described = Path("/proc/cpuinfo").read_text().splitlines()
-        lines = {line for line in described if line.startswith(_PROCESSOR_LINES)}
-    machine = platform.machine(), usable_cores(), sorted(lines) or platform.node()
-    return hashlib.sha256(repr(machine).encode()).hexdigest()[:16]
 
 
 def _trim(root: Path, max_bytes: int) -> None:

@@ -1,13 +1,15 @@
 """Coordinates the processes of a multi-host run: joining, exchanging values and sharing errors."""
 
+import itertools
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state  # JAX has no public name for the coordinator's barrier.
 from jax.experimental import multihost_utils
 
 from jaxspeech.core.errors import InputError, Unavailable, as_input_error, first_line
@@ -15,6 +17,9 @@ from jaxspeech.training.leaving import leaving_on_failure
 
 _HEARTBEAT_SECONDS = 60
 _SHORT_BYTES = 1024
+_WEEK_IN_MILLISECONDS = 7 * 24 * 3600 * 1000
+_BARRIERS = itertools.count()
+_Item = TypeVar("_Item")
 
 
 @contextmanager
@@ -34,6 +39,17 @@ def joined(coordinator: str | None, processes: int | None, process_id: int | Non
 def is_main() -> bool:
     """Returns whether this is process 0, which alone writes the logs and the run folder's small files."""
     return bool(jax.process_index() == 0)
+
+
+def own_share(items: Sequence[_Item]) -> list[_Item]:
+    """Returns this host's items, when they are dealt to the hosts in turn."""
+    return list(items[jax.process_index() :: jax.process_count()])
+
+
+def wait_for_all() -> None:
+    """Waits until every host has come here. Unlike a collective, it waits for hours if all are alive."""
+    if client := global_state.client:
+        client.wait_at_barrier(f"jaxspeech/{next(_BARRIERS)}", _WEEK_IN_MILLISECONDS)
 
 
 def exchange(value: Any) -> list[Any]:

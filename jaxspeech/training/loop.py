@@ -95,7 +95,8 @@ class _Loop:
         run, settings, main = self._run, self._settings, hosts.is_main()
         progress = Progress(self._step, run.steps, settings.log_every, shown=main)
         profiler = Profiler(settings.profile if main else None, run.folder.path / "tensorboard")
-        peak = peak_flops(run)  # measured before the loader's threads compete for the cores
+        # It is measured before the loader's threads compete for the cores.
+        peak = peak_flops(run.trainer, settings.peak_tflops)
         feed = Feed(run.batches(self._position, run.steps - self._step), run.trainer, settings.memory_gb)
         most = 1  # until a step has been timed
         with closing(feed), progress, closing(profiler):

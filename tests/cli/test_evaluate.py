@@ -72,7 +72,7 @@ def evaluate(tmp_path, monkeypatch):
         (tmp_path / "data.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
         recognizer = SimpleNamespace(transcribe_each=transcribe_each)
         monkeypatch.setattr(
-            "jaxspeech.models.zoo.open_model", lambda *_: SimpleNamespace(tokenizer=tokenizer)
+            "jaxspeech.models.zoo.open_model", lambda *_: SimpleNamespace(tokenizer=tokenizer, config=None)
         )
         monkeypatch.setattr("jaxspeech.inference.search.options.choose_search", lambda *_: None)
         monkeypatch.setattr("jaxspeech.inference.recognizer.Recognizer", lambda *_, **__: recognizer)

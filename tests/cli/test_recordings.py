@@ -14,6 +14,7 @@ import soundfile
 from rich.cells import cell_len
 
 from jaxspeech import Word
+from jaxspeech.cli import transcribe
 from jaxspeech.inference.subtitles import subtitles
 from jaxspeech.inference.timings import textgrid
 from tests.data.sounds import with_tracks
@@ -29,6 +30,8 @@ def recognizer():
 
 @pytest.fixture(autouse=True)
 def in_a_folder_with_the_model(recognizer, monkeypatch, tmp_path):
+    monkeypatch.setattr(transcribe, "open_bundle", lambda options: None)
+    monkeypatch.setattr(transcribe, "recognizer_for", lambda *_: recognizer)
     monkeypatch.setattr("jaxspeech.inference.recognizer.load", lambda *names, **options: recognizer)
     monkeypatch.chdir(tmp_path)
 
@@ -112,14 +115,14 @@ def test_an_interrupted_folder_is_continued_and_no_file_is_replaced(recognizer, 
 
     with monkeypatch.context() as patch:
         stand_in = SimpleNamespace(transcribe_each=interrupted)
-        patch.setattr("jaxspeech.inference.recognizer.load", lambda *names, **options: stand_in)
+        patch.setattr(transcribe, "recognizer_for", lambda *_: stand_in)
         assert run("transcribe", "in", "--output-dir", "out").status == 130
     (tmp_path / "out/ace.txt").write_text("corrected")
     result = run("transcribe", "in", "--output-dir", "out")
     assert (result.status, result.err) == (0, 'skipped audio "in/ace.wav": "out/ace.txt" already exists\n')
     written = {path.name: path.read_text() for path in (tmp_path / "out").iterdir()}
     assert written == {"ace.txt": "corrected", "bed.txt": "bed\n", "cab.txt": "cab\n"}
-    monkeypatch.setattr("jaxspeech.inference.recognizer.load", None)  # With nothing to do, none is loaded.
+    monkeypatch.setattr(transcribe, "open_bundle", None)  # With nothing to do, none is loaded.
     again = run("transcribe", "in", "--output-dir", "out")
     assert (again.status, again.err.count("skipped")) == (0, 3)
 
@@ -153,11 +156,7 @@ def test_neither_a_pipes_output_nor_a_file_that_appears_meanwhile_is_replaced(
         monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=bool, buffer=content))
         assert run("transcribe", "-", "--output-dir", "out").status == status
 
-    def load(*names, **options):
-        (tmp_path / "out/a.txt").write_text("another's")
-        return recognizer
-
-    monkeypatch.setattr("jaxspeech.inference.recognizer.load", load)
+    monkeypatch.setattr(transcribe, "open_bundle", lambda _: (tmp_path / "out/a.txt").write_text("another's"))
     assert run("transcribe", "a.wav", "--output-dir", "out").status == 1
     assert (tmp_path / "out/a.txt").read_text() == "another's"
 

@@ -30,6 +30,7 @@ HOLDERS = {
     "io.weights.adapter": "**/adapter.safetensors",
     "training.monitor.notes": "*/*/validation.json",
     "training.speech.inventory": "*/*/inventory.npz",
+    "inference.labelling": "*/*/labelling.json",
 }
 
 
@@ -97,6 +98,14 @@ def test_an_old_model_of_each_family_opens_and_gives_the_logits_that_it_gave(unp
         if (spelt := path.with_suffix(".json")).exists():
             text, ids = json.loads(spelt.read_text()).values()
             assert bundle.tokenizer.encode(text) == ids
+
+
+@pytest.mark.parametrize("archive", archives("labels"))
+def test_an_old_labelling_job_resumes(unpacked):
+    expected = (manifest := unpacked / "labels/manifest.jsonl").read_text()
+    manifest.unlink()
+    assert run("label", "clips", "--model", "tdnn_lstm0", "--output", "labels").status == 0
+    assert manifest.read_text() == expected
 
 
 def version_in(path):

@@ -13,9 +13,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import soundfile
 
 import jaxspeech
 from jaxspeech.cli import main
+from jaxspeech.inference import labelling
 from jaxspeech.io.weights import adapter
 from jaxspeech.io.weights.tensors import read_metadata, read_tensors, write_tensors
 from jaxspeech.models import zoo
@@ -86,6 +88,15 @@ def whisper():
     _examples(zoo.FAMILIES["whisper"], [BYTE_PAIRS], "The thé, 中?")
 
 
+def labels():
+    Path("clips").mkdir()
+    soundfile.write("clips/a.wav", np.sin(np.arange(800)) / 2, 8000)
+    _examples(zoo.FAMILIES["tdnn_lstm"], [CharacterTokenizer.build(["ab c"], Normalizer())], "")
+    assert main(["label", "clips", "--model", "tdnn_lstm0", "--output", "labels"]) == 0
+    for path in Path().glob("tdnn_lstm*"):  # A job whose parts are all written loads no model.
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def _examples(family, tokenizers, text):
     """Saves a family's examples, with the logits that they gave and their ids for `text`."""
     for index, config in enumerate(family.examples):
@@ -128,6 +139,7 @@ def write_missing():
         f"models-version-{_versions(zoo, vocabulary)}": models,
         f"transducers-version-{_versions(zoo, vocabulary)}": transducers,
         f"whisper-version-{_versions(zoo, vocabulary)}": whisper,
+        f"labels-version-{_versions(labelling)}": labels,
     }
     for name, write in writers.items():
         if (target := HERE / f"{name}.tar.xz").exists():

@@ -411,6 +411,17 @@ def test_slurm_gives_up_after_failures_in_a_row_or_too_many_restarts(cloud):
     assert "not requeued" in cloud.run("slurm", *TRAIN, status=143).stderr
 
 
+@pytest.mark.parametrize("verdict", [0, 1])
+@pytest.mark.parametrize(
+    ("script", "cluster"), [("slurm", ["--distributed"]), ("multi_gpu", []), ("relaunch", ["--distributed"])]
+)
+def test_training_starts_only_if_the_doctor_passes(cloud, script, cluster, verdict):
+    cloud.environment["SLURM_JOB_ID"] = "7"
+    cloud.write("plan", verdict, 0)
+    cloud.run(script, "--doctor", *TRAIN, *["--pause=0"] * (script == "relaunch"), status=verdict)
+    assert cloud.runs() == [["doctor", *cluster], ["train", *cluster, *TRAIN]][: 2 - verdict]
+
+
 def test_one_gpu_machine_runs_one_plain_process(cloud):
     cloud.write("plan", 75)
     assert "cuda,cpu 0,2" in cloud.run("multi_gpu", "--gpus", "0,2", "demo", *AWKWARD, status=75).stdout

@@ -18,6 +18,7 @@ import soundfile
 
 from jaxspeech import CtcModel, Linear, Padded, dropout, fold
 from jaxspeech.cli import main
+from jaxspeech.inference import labelling
 from jaxspeech.models.criterion import Criterion
 from jaxspeech.models.family import Family
 from jaxspeech.models.zoo import FAMILIES
@@ -165,4 +166,5 @@ if __name__ == "__main__":
     gc.set_threshold(100_000, 20, 20)  # as conftest.py does
     FAMILIES["toy"] = TOY
     training_step._GROWTH_PERIOD = 3  # so that a short float16 run's loss scale keeps moving
+    labelling._PART_SECONDS = 2  # so that a few clips make parts for each host
     sys.exit(main())

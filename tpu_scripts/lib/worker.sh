@@ -33,7 +33,8 @@ do_install() {
     echo "$host: installed"
 }
 
-# start LAUNCH ARGUMENT...: gcloud repeats a command whose connection broke, so a launch acts only once.
+# start LAUNCH [--doctor] ARGUMENT...
+# gcloud repeats a command whose connection broke, so a launch acts only once.
 do_start() {
     [[ -f $state/installed ]] || die "not set up; run setup.sh"
     [[ $(cat "$state/launch" 2>/dev/null) != "$1" ]] || return 0
@@ -50,12 +51,17 @@ do_start() {
 }
 
 do_supervise() {
-    local status=0
+    local status=0 jaxspeech=$state/venv/bin/jaxspeech
     trap : TERM # Outlive the signal, to record how training ends.
     echo $$ >"$state/group"
     cd ~/jaxspeech
     echo "started $(date -u +%FT%TZ)"
-    PYTHONUNBUFFERED=1 "$state/venv/bin/jaxspeech" train "$@" || status=$?
+    export PYTHONUNBUFFERED=1
+    if [[ $1 == --doctor ]]; then
+        shift
+        if [[ $1 == --distributed ]]; then "$jaxspeech" doctor "$1"; else "$jaxspeech" doctor; fi || status=$?
+    fi
+    ((status)) || "$jaxspeech" train "$@" || status=$?
     echo "ended with status $status"
     echo "$status" >"$state/exit.new" && mv "$state/exit.new" "$state/exit"
 }

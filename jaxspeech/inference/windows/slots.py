@@ -89,8 +89,7 @@ class Programs:
         """Returns the rearranged decoder. It is a copy, so it is kept only as long as all its weights are."""
         if (key := tuple(map(id, parameters.values()))) not in self._stepper:
             kept = self._stepper
-            kept.clear()
-            watches = [weakref.ref(array, lambda _: kept.clear()) for array in parameters.values()]
+            watches = [weakref.ref(array, lambda _: kept.pop(key, None)) for array in parameters.values()]
             kept[key] = self._make_stepper(parameters), watches
         stepper: Stepper = self._stepper[key][0]
         return stepper

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxspeech.training.run import Run
+from jaxspeech.training.trainer import Trainer
 
 # The makers' figures for dense 16-bit products, in TFLOP/s, by `device_kind`.
 _PEAKS = {
@@ -29,13 +29,13 @@ _LONG_ENOUGH_SECONDS = 0.004
 _TRIES = 4
 
 
-def peak_flops(run: Run) -> float:
+def peak_flops(trainer: Trainer, stated_teraflops: float | None = None) -> float:
     """Returns peak FLOP/s, summed over devices. A host's CPU devices share cores, so they count as one."""
-    device = run.trainer.placement.local_devices[0]
-    count = jax.process_count() if device.platform == "cpu" else run.trainer.placement.mesh.size
-    if stated := run.config.train.peak_tflops or _PEAKS.get(device.device_kind):
+    device = trainer.placement.local_devices[0]
+    count = jax.process_count() if device.platform == "cpu" else trainer.placement.mesh.size
+    if stated := stated_teraflops or _PEAKS.get(device.device_kind):
         return float(count * stated * 1e12)
-    return float(count * _measured(device, run.structure.precision.default.compute_dtype))
+    return float(count * _measured(device, trainer.structure.precision.default.compute_dtype))
 
 
 def speed_facts(record: dict[str, Any], flops: int, seconds: float, peak: float) -> dict[str, float]:
