@@ -1,4 +1,4 @@
-"""Times jaxspeech and its peers in turns; prints a table and writes JSON."""
+"""Times jaxspeech and its peers in turns; prints a table and writes JSON. The same command resumes."""
 
 import argparse
 import itertools
@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ import numpy as np
 from benchmarks import start_up
 from benchmarks.workload import MODEL, PEERS, SIZES, Workload
 from jaxspeech.cli.huge_pages import with_huge_pages
+from jaxspeech.io.files import write_json
+from jaxspeech.io.machine import machine_key
 
 # The largest relative difference in the logits, or in the loss and the gradient norm.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
@@ -116,13 +119,32 @@ def compare(work: Workload, repeats: int, peer_python: str) -> dict[str, Any]:
         "peer": peer.finish(),
     }
     result["speedup"] = result["peer"]["seconds"] / result["jaxspeech"]["seconds"]
-    return result | {"limit_seconds": work.flops() / _product_rate(work.precision)}
+    return result | {"limit_seconds": work.flops() / _product_rate(work.precision, peer_python)}
 
 
-def _product_rate(precision: str) -> float:
-    """In another process: a child's peak memory starts from its parent's, so this one stays small."""
-    program = f"from benchmarks.with_jaxspeech import product_rate; print(product_rate({precision!r}))"
-    return float(subprocess.check_output([sys.executable, "-c", program]))
+def _product_rate(precision: str, peer_python: str) -> float:
+    """Returns the best FLOP/s of any library. Each runs apart, as a child's peak memory starts from ours."""
+    pythons = {"jax": sys.executable, "numpy": sys.executable, "torch": peer_python}
+    commands = (
+        [python, "-m", "benchmarks.product_rate", name, precision] for name, python in pythons.items()
+    )
+    return max(float(subprocess.check_output(command)) for command in commands)
+
+
+class SavedRows:
+    """The rows measured so far, kept in a JSON file that only the same kind of machine may add to."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, machine = path, machine_key()
+        self._saved = json.loads(path.read_text()) if path.exists() else {"machine": machine, "rows": {}}
+        if not isinstance(self._saved, dict) or self._saved.get("machine") != machine:
+            raise SystemExit(f"error: {path}: is from another kind of machine; delete it, or give --json")
+
+    def get(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if name not in self._saved["rows"]:
+            self._saved["rows"][name] = measure()
+            write_json(self._path, self._saved)
+        return self._saved["rows"][name]
 
 
 def write_mmi_folder(work: Workload) -> None:
@@ -181,19 +203,17 @@ def main() -> None:
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
     options.models = options.models or [model for model in PEERS if options.k2_python or model != "tdnn_lstm"]
+    saved = SavedRows(options.json)
     print("| Work | jaxspeech | Peer | Speed-up | Limit, share | Peak memory, ours / peer | Compiling |")
     print("|---" * 7 + "|", flush=True)
-    results = []
     with tempfile.TemporaryDirectory() as folder:
         for work in _workloads(options, folder):
             peer_python = (work.peer == "k2" and options.k2_python) or options.peer_python
-            results.append(compare(work, options.repeats, peer_python))
-            print(_row(results[-1]), flush=True)
-            options.json.write_text(json.dumps(results, indent=2) + "\n")
+            name = f"{work.model} {work.task} {work.precision} {work.rows}x{work.seconds:g} {work.peer}"
+            print(_row(saved.get(name, partial(compare, work, options.repeats, peer_python))), flush=True)
     if "start-up" in options.tasks and "wav2vec2" in options.models:
-        results.append({"task": "start-up", **start_up.measure(options.peer_python, options.repeats)})
-        print(f"\n{start_up.table(results[-1])}")
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
+        times = saved.get("start-up", partial(start_up.measure, options.peer_python, options.repeats))
+        print(f"\n{start_up.table(times)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Long recordings, alignment, confidence and data layouts, measured on real speech."""
+"""Long recordings, alignment, confidence, data layouts and padding, measured on real speech."""
 
 import argparse
 import itertools
@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import soundfile
 from rapidfuzz.distance import Levenshtein
@@ -137,12 +138,32 @@ def layouts(options, rows, folder):
         yield {"layout": name, "utterances": len(found[1]), "same": found[0] == found[1], "wer": wer}
 
 
+def padding(options, rows, folder):
+    """How far the logits of ten clips move between two amounts of padding."""
+    recognizer = jaxspeech.load(options.model, options.precision)
+    clips = [read_audio(row.clip, RATE) for row in rows[:: len(rows) // 10][:10]]
+    apply, longest = jax.jit(recognizer.apply), max(map(len, clips))
+    short, long = (
+        apply(recognizer.parameters, jaxspeech.Padded.from_rows(clips, size)).filled()
+        for size in (longest, longest + RATE)
+    )
+    long = long[:, : short.shape[1]]
+    moved = (short.argmax(axis=-1) != long.argmax(axis=-1)).sum()
+    yield {
+        "largest_logit": f"{abs(short).max():.0f}",
+        "largest_change": f"{abs(short - long).max():.1e}",
+        "frames_with_another_token": int(moved),
+    }
+
+
 def model_flags(options):
     return "--model", options.model, "--precision", options.precision
 
 
 def main():
-    measures = {measure.__name__: measure for measure in (long, align, omissions, confidence, layouts)}
+    measures = {
+        measure.__name__: measure for measure in (long, align, omissions, confidence, layouts, padding)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path)

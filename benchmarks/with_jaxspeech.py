@@ -1,6 +1,5 @@
 """Our side: the model's pure functions, and the trainer that `jaxspeech train` uses."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,6 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.policy import Precision
 from jaxspeech.models.zoo import open_model
 from jaxspeech.nn.lora import DOWN, adapted, is_low_rank
-from jaxspeech.ops.product import linear
 from jaxspeech.training.config import LoopConfig, OptimizerConfig
 from jaxspeech.training.speech.config import Config
 from jaxspeech.training.trainer import Trainer
@@ -82,15 +80,3 @@ def _for_training(config: Any, work: Workload) -> Any:
 
 def _accelerator_peak_bytes() -> int:
     return int(jax.local_devices()[0].memory_stats()["peak_bytes_in_use"])
-
-
-def product_rate(precision: str, size: int = 2048) -> float:
-    """The best FLOP/s of one large matrix product: the limit for any model."""
-    policy, matrix = Precision.parse(precision).default, jnp.ones((size, size))
-    multiply = jax.jit(lambda left, right: linear(left, right, policy))
-    times = []
-    for _ in range(8):
-        began = time.perf_counter()
-        multiply(matrix, matrix).block_until_ready()
-        times.append(time.perf_counter() - began)
-    return 2 * size**3 / min(times)
