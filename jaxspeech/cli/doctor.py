@@ -64,7 +64,7 @@ def _findings(local: "list[Check]", shared: "list[Check]") -> Iterator["Finding"
 
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        for finding in itertools.chain(list(pool.map(Check.finding, local)), map(Check.finding, shared)):
+        for finding in itertools.chain(pool.map(Check.finding, local), map(Check.finding, shared)):
             hosts.wait_for_all()
             yield of_all_hosts([Finding(*each) for each in hosts.exchange(finding)])
     finally:

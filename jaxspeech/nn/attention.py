@@ -90,7 +90,7 @@ class Attention(Heads):
         query = self.query(inputs)
         grouped = self._by_head(query.reshape(source.mask.shape[0], -1, query.shape[-1]))
         key, value = map(self._by_head, jnp.split(source.projected.astype(jnp.float32), 2, axis=-1))
-        mixed = self._attend(Scores(grouped * self.scale, key), value, source.mask, keys, source.allowed)
+        mixed = self._attend(Scores(grouped, key, scale=self.scale), value, source.mask, keys, source.allowed)
         return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
 
 
@@ -125,7 +125,7 @@ class SelfAttention(Heads):
         return by_frame(self.output, joined), (key, value)
 
     def _scores(self, query: Array, key: Array, lengths: Lengths, past: Past | None) -> Scores:
-        return Scores(query * self.scale, key)
+        return Scores(query, key, scale=self.scale)
 
 
 class RelativeSelfAttention(SelfAttention):
@@ -161,4 +161,4 @@ class RelativeSelfAttention(SelfAttention):
                 return by_legacy_shift(compared(rows.of(for_distance), distances, policy), lengths, these)
             return by_key_position(compared(these.of(for_distance), reached(distances, these, time), policy))
 
-        return Scores((query + self.content_bias[...]) * self.scale, key, by_key)
+        return Scores(query + self.content_bias[...], key, by_key, self.scale)

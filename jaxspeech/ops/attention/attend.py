@@ -10,7 +10,7 @@ from jaxspeech.ops.attention.by_heads import attend_by_heads, suits_heads
 from jaxspeech.ops.attention.by_queries import attend_by_queries
 from jaxspeech.ops.attention.fused import attend_in_kernel, suits_kernel
 from jaxspeech.ops.attention.scores import Scores
-from jaxspeech.ops.attention.softmax import seen_keys
+from jaxspeech.ops.attention.softmax import seen_keys, without_padding
 from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.forms import tuned_for_accelerator
 from jaxspeech.ops.kernels.trial import is_trusted
@@ -31,8 +31,6 @@ def attend(
     `allowed` further limits the positions that each query sees; a query that sees none gets zeros. `keys` are
     the PRNG keys for dropout.
     """
-    if mask is not None:
-        values = jnp.where(mask[:, None, :, None], values, 0.0)
     trial = AttentionTrial(
         policy,
         values.shape[3],
@@ -43,6 +41,7 @@ def attend(
     if tuned_for_accelerator() and suits_kernel(scores, policy) and is_trusted(trial):
         form = attend_in_kernel
     else:
+        scores, values = scores.with_scaled_query(), without_padding(values, mask)
         form = attend_by_heads if suits_heads(scores) else attend_by_queries
     mixed = form(policy, dropout_rate, scores, values, mask, allowed, keys)
     if allowed is None or (seen := seen_keys(mask, allowed)) is None:

@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from jaxspeech.core.keys import Keys, axis_counters, counters_of_part
 from jaxspeech.ops.attention.scores import Queries, Scores
-from jaxspeech.ops.attention.softmax import LOWEST, Average
+from jaxspeech.ops.attention.softmax import LOWEST, Average, without_padding
 from jaxspeech.ops.attention.tiles import Operands, Sweep
 from jaxspeech.ops.dropout import dropout_by_counters
 from jaxspeech.ops.forms import target
@@ -64,7 +64,7 @@ def attend_in_kernel(
         by_query = counters_of_part(keys, (heads, queries), (None, None))[..., None]
         fixed = fixed._replace(query_counter=by_query, key_counter=axis_counters(2, time)[None, None, None])
     is_split = jax.tree.map(lambda array: len(array) == batch, (learnt, fixed))
-    return on_own_rows(partial(_attend, policy, rate), scores.query, is_split)(learnt, fixed)
+    return on_own_rows(partial(_attend, policy, rate, scores.scale), scores.query, is_split)(learnt, fixed)
 
 
 def _dot(left: Array, right: Array, axes: tuple[int, int]) -> Array:
@@ -121,10 +121,15 @@ def _product_flops(operands: Operands) -> int:
     return int(2 * operands.query.size * operands.key.shape[2])
 
 
-def _forward(policy: jmp.Policy, rate: float, learnt: Any, fixed: Operands) -> tuple[Array, Any]:
+def _forward(
+    policy: jmp.Policy, rate: float, scale: float, learnt: Any, fixed: Operands
+) -> tuple[Array, Any]:
+    """Scaling and masking happen here, so that their gradients need no pass through memory of their own."""
+    query, key, values, bias = learnt
+    prepared = query * scale, key, without_padding(values, fixed.mask[:, 0, 0] != 0)
     # A stack then saves these, and not the projections that they come from, which may be float32.
-    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(learnt[:3]))
-    operands = Operands(*rounded, learnt[3], *fixed[len(learnt) :])
+    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(prepared))
+    operands = Operands(*rounded, bias, *fixed[len(learnt) :])
     sweep = Sweep(
         "attention",
         "query",
@@ -137,7 +142,9 @@ def _forward(policy: jmp.Policy, rate: float, learnt: Any, fixed: Operands) -> t
     return average.mixed.astype(jnp.float32), (operands, average)
 
 
-def _backward(policy: jmp.Policy, rate: float, saved: Any, cotangent: Array) -> tuple[Any, None]:
+def _backward(
+    policy: jmp.Policy, rate: float, scale: float, saved: Any, cotangent: Array
+) -> tuple[Any, None]:
     """One kernel gives the queries' gradient and another the rest, so that no sum needs atomics."""
     operands, average = saved
     rounded = policy.cast_to_compute(cotangent)
@@ -149,7 +156,12 @@ def _backward(policy: jmp.Policy, rate: float, saved: Any, cotangent: Array) -> 
     )
     has_bias = operands.bias is not None
     by_query = Sweep(
-        "attention_to_queries", "query", [zeros], partial(_add_to_query, rate), stores_square=has_bias
+        "attention_to_queries",
+        "query",
+        [zeros],
+        partial(_add_to_query, rate),
+        lambda total: [total * scale],
+        has_bias,
     )
     by_key = Sweep("attention_to_keys", "key", [zeros, zeros], partial(_add_to_key_and_values, rate))
     flops = _product_flops(operands)
@@ -158,5 +170,5 @@ def _backward(policy: jmp.Policy, rate: float, saved: Any, cotangent: Array) -> 
     return policy.cast_to_output(found), None
 
 
-_attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
+_attend = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1, 2))
 _attend.defvjp(_forward, _backward)

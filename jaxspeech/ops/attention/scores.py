@@ -30,14 +30,18 @@ class Queries(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """The products of scaled queries and keys, plus what `by_position` gives for a block of queries."""
+    """The products of queries and keys times `scale`, plus what `by_position` gives for some queries."""
 
     query: Float32[Array, "batch head query depth"]
     key: Float32[Array, "batch head time depth"]
     by_position: Callable[[Queries], Float32[Array, "batch head count time"]] | None = None
+    scale: float = 1.0
+
+    def with_scaled_query(self) -> "Scores":
+        return self if self.scale == 1 else self._replace(query=self.query * self.scale, scale=1.0)
 
     def of(self, queries: Queries, policy: jmp.Policy) -> Float32[Array, "batch head count time"]:
-        by_content = compared(queries.of(self.query), self.key, policy)
+        by_content = compared(queries.of(self.with_scaled_query().query), self.key, policy)
         return by_content if self.by_position is None else by_content + self.by_position(queries)
 
 

@@ -61,6 +61,11 @@ def seen_keys(mask: Array | None, allowed: Array | None) -> Bool[Array, "#batch 
     return mask[:, None, None] if allowed is None else mask[:, None, None] & allowed[:, None]
 
 
+def without_padding(values: Array, mask: Array | None) -> Array:
+    """Zeroes the values of padded keys, as a weight of zero would not hide a NaN."""
+    return values if mask is None else jnp.where(mask[:, None, :, None], values, 0.0)
+
+
 def averaged(policy: jmp.Policy, rate: float, scores: Array, values: Array, block: Block) -> Average:
     masked = block.masked(scores, LOWEST)
     peak = masked.max(axis=-1, keepdims=True)

@@ -44,6 +44,41 @@ _BY_QUERY, _BY_KEY, _ACROSS, _SQUARE = ("query", None), ("key", None), (None, "k
 _AXES = Operands(_BY_QUERY, _BY_KEY, _BY_KEY, _SQUARE, _ACROSS, _SQUARE, _BY_QUERY, _ACROSS, *[_BY_QUERY] * 4)
 
 
+class _Result(NamedTuple):
+    """The layout of a kernel's result, which has `rows` for each head, `width` wide before padding."""
+
+    rows: int
+    width: int
+    padded_width: int
+    is_square: bool = False
+
+    @property
+    def is_by_frame(self) -> bool:
+        """Whether it is stored as the next product reads it, to save a copy. A TPU's tiles cannot be."""
+        return target() != "tpu" and self.width > 1 and not self.is_square
+
+    def shape(self, batch: int, heads: int) -> tuple[int, ...]:
+        if self.is_by_frame:
+            return batch, self.rows, heads, self.padded_width
+        return batch, heads, self.rows + -self.rows % tile_side(), self.padded_width
+
+    def block(self) -> pallas.BlockSpec:
+        side, width = tile_side(), self.padded_width
+        if self.is_by_frame:
+            return pallas.BlockSpec((None, side, None, width), lambda tile, head, row: (row, tile, head, 0))
+        return pallas.BlockSpec((None, None, side, width), lambda tile, head, row: (row, head, tile, 0))
+
+    def store(self, block: Any, tile: Array) -> None:
+        if self.is_by_frame:  # The last tile reaches into the next utterance.
+            places = pallas.program_id(0) * len(tile) + jax.lax.broadcasted_iota(jnp.int32, tile.shape, 0)
+            triton.store(block, tile, mask=places < self.rows)
+        else:
+            block[...] = tile
+
+    def unpadded(self, stored: Array) -> Array:
+        return (stored.swapaxes(1, 2) if self.is_by_frame else stored)[:, :, : self.rows, : self.width]
+
+
 class Sweep(NamedTuple):
     """A kernel that keeps a tile's worth of the `outer` axis, and folds in the tiles along the other one.
 
@@ -61,28 +96,24 @@ class Sweep(NamedTuple):
     def __call__(self, operands: Operands, dtypes: Sequence[Any], flops: int) -> list[Array]:
         side, (batch, heads) = tile_side(), operands.query.shape[:2]
         count, padded = getattr(operands, self.outer).shape[2], _each(_padded, operands)
-        rows, widths = getattr(padded, self.outer).shape[2], [width for width, _ in self.accumulators]
-        stored = list(map(_widened, widths))
+        results = [_Result(count, width, _widened(width)) for width, _ in self.accumulators]
         if self.stores_square:
-            widths, stored = [*widths, operands.bias.shape[3]], [*stored, padded.bias.shape[3]]
-        results = [
-            jax.ShapeDtypeStruct((batch, heads, rows, width), dtype)
-            for width, dtype in zip(stored, dtypes, strict=True)
-        ]
+            results.append(_Result(count, operands.bias.shape[3], padded.bias.shape[3], is_square=True))
+        shapes = [result.shape(batch, heads) for result in results]
         call = partial(
             pallas.pallas_call,
-            self._kernel,
-            results,
-            grid=(rows // side, heads, batch),
+            partial(self._kernel, results),
+            list(map(jax.ShapeDtypeStruct, shapes, dtypes)),
+            grid=(-(-count // side), heads, batch),
             in_specs=[_each(self._block, padded)],
-            out_specs=[self._block(result, (self.outer, None)) for result in results],
+            out_specs=[result.block() for result in results],
             compiler_params=triton.CompilerParams(num_warps=4, num_stages=2) if target() == "gpu" else None,
             cost_estimate=pallas.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0),
             name=self.name,
         )
         # A machine with an accelerator may still run a model on its CPU.
         found = jax.lax.platform_dependent(padded, cpu=call(interpret=True), default=call())
-        return [result[:, :, :count, :width] for result, width in zip(found, widths, strict=True)]
+        return list(map(_Result.unpadded, results, found))
 
     def _block(self, array: Any, axes: Sequence[Axis | None]) -> pallas.BlockSpec:
         tiled, (batch, heads, *sizes) = [axis == self.outer for axis in axes], array.shape
@@ -93,7 +124,7 @@ class Sweep(NamedTuple):
         shape = [tile_side() if cut else size for cut, size in zip(tiled, sizes, strict=True)]
         return pallas.BlockSpec((None, None, *shape), place)
 
-    def _kernel(self, blocks: Operands, *results: Any) -> None:
+    def _kernel(self, results: Sequence[_Result], blocks: Operands, *outputs: Any) -> None:
         side, inner = tile_side(), "key" if self.outer == "query" else "query"
         held = _each(lambda block, axes: block if inner in axes else block[...], blocks)
 
@@ -106,15 +137,15 @@ class Sweep(NamedTuple):
 
             folded = self.fold(_each(tile, held), accumulators)
             if self.stores_square:
-                results[-1][:, span] = folded[-1].astype(results[-1].dtype)
+                outputs[-1][:, span] = folded[-1].astype(outputs[-1].dtype)
             return folded[: len(accumulators)]
 
         first = tuple(
             jnp.full((side, _widened(width)), value, jnp.float32) for width, value in self.accumulators
         )
         last = jax.lax.fori_loop(0, getattr(blocks, inner).shape[0] // side, step, first)
-        for result, value in zip(results, self.finish(*last), strict=False):
-            result[...] = value.astype(result.dtype)
+        for result, output, value in zip(results, outputs, self.finish(*last), strict=False):
+            result.store(output, value.astype(output.dtype))
 
 
 def _each(function: Callable[[Any, Any], Any], operands: Operands) -> Operands:
