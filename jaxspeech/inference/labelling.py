@@ -43,7 +43,9 @@ class LabelFolder:
 
     def __init__(self, path: Path, rows: Sequence[Utterance], settings: Mapping[str, Any]) -> None:
         self.path, self.manifest, self.failures = path, path / "manifest.jsonl", path / "failed.txt"
-        self.record = {"format_version": FORMAT_VERSION, "data": fingerprint(rows), **settings}
+        # The rows have no text, but their languages decide Whisper's labels.
+        data = fingerprint([row._replace(text=row.language) if row.language else row for row in rows])
+        self.record = {"format_version": FORMAT_VERSION, "data": data, **settings}
         self._record_path = path / "labelling.json"
         self._parts = list(_parts(with_unique_ids(rows)))
 

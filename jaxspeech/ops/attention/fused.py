@@ -128,8 +128,8 @@ def _forward(
     query, key, values, bias = learnt
     prepared = query * scale, key, without_padding(values, fixed.mask[:, 0, 0] != 0)
     # A stack then saves these, and not the projections that they come from, which may be float32.
-    rounded = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(prepared))
-    operands = Operands(*rounded, bias, *fixed[len(learnt) :])
+    query, key, values = (checkpoint_name(array, WORTH_KEEPING) for array in policy.cast_to_compute(prepared))
+    operands = fixed._replace(query=query, key=key, values=values, bias=bias)
     sweep = Sweep(
         "attention",
         "query",
