@@ -1,6 +1,7 @@
 """Times jaxspeech and its peers in turns; prints a table and writes JSON. The same command resumes."""
 
 import argparse
+import hashlib
 import itertools
 import json
 import os
@@ -12,11 +13,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import jaxspeech
 from benchmarks import start_up
 from benchmarks.workload import MODEL, PEERS, SIZES, Workload
 from jaxspeech.cli.huge_pages import with_huge_pages
@@ -132,13 +135,18 @@ def _product_rate(precision: str, peer_python: str) -> float:
 
 
 class SavedRows:
-    """The rows measured so far, kept in a JSON file that only the same kind of machine may add to."""
+    """The rows measured so far, kept in a JSON file that holds one machine's figures for one code."""
 
     def __init__(self, path: Path) -> None:
         self._path, machine = path, machine_key()
+        sources = sorted(Path(jaxspeech.__file__).parent.rglob("*.py"))
+        code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+        machine += f", code {code}, jax {version('jax')}"
         self._saved = json.loads(path.read_text()) if path.exists() else {"machine": machine, "rows": {}}
         if not isinstance(self._saved, dict) or self._saved.get("machine") != machine:
-            raise SystemExit(f"error: {path}: is from another kind of machine; delete it, or give --json")
+            raise SystemExit(
+                f"error: {path}: is from another machine or other code; delete it, or give --json"
+            )
 
     def get(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if name not in self._saved["rows"]:

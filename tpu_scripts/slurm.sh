@@ -42,7 +42,7 @@ on_all_tasks() {
 
 # --signal reaches the tasks but not this shell. scancel reaches both, so a cancelled job ends here.
 status=0
-[[ -z $doctor ]] || on_all_tasks doctor --distributed || status=$?
+[[ -z $doctor ]] || on_all_tasks doctor --distributed --scratch . || status=$?
 ((status)) || on_all_tasks train --distributed "${arguments[@]}" || status=$?
 [[ -z $dry_run ]] || exit 0
 

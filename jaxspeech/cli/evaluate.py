@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
-from jaxspeech.cli.cluster import add_cluster_options, cluster_of
+from jaxspeech.cli.cluster import add_cluster_options, cluster_of, is_in_cluster
 from jaxspeech.cli.data_options import add_data_options, read_data
 from jaxspeech.cli.decoding import add_decoding_options, language_of_rows, open_bundle, recognizer_for
 from jaxspeech.core.errors import InputError
@@ -52,8 +52,10 @@ def run(options: Namespace) -> int:
         check_error_file(errors, data)
     with cluster_of(options):
         (manifest,) = read_data([data], options, "test")
-        for problem in manifest.problems if hosts.is_main() else ():
+        for problem in manifest.problems if hosts.is_main() or not manifest.utterances else ():
             _log.error("%s", problem)
+        if not manifest.utterances and is_in_cluster(options):  # Only an error ends the other hosts too.
+            raise InputError(f"{manifest.path}: has no row that this host can read")
         if not manifest.utterances:
             return 1
         evaluation, found = _evaluate(manifest, options)

@@ -1,8 +1,9 @@
 """Transcribe a large data set into a manifest, on every device and host. Run the same command to resume."""
 
 import logging
+import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxspeech.cli.cluster import add_cluster_options, cluster_of
@@ -17,10 +18,12 @@ from jaxspeech.cli.decoding import (
 )
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
+from jaxspeech.io.remote import is_remote
 from jaxspeech.text.hotwords import read_hotwords
 
 if TYPE_CHECKING:
-    from jaxspeech.inference.labelling import LabelFolder, Part
+    from jaxspeech.data.manifest import Manifest
+    from jaxspeech.models.zoo import Bundle
 
 _log = logging.getLogger(__name__)
 
@@ -36,52 +39,63 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    from jaxspeech.data.corpus import fingerprint
+    from jaxspeech.inference.evaluation import transcribed
     from jaxspeech.inference.labelling import LabelFolder
     from jaxspeech.training import hosts
 
     with cluster_of(options):
-        (data,) = read_data([user_path(options.data)], options, durations="auto")
-        for warning in data.warnings:
-            _log.warning("%s", warning)
-        for problem in data.problems if hosts.is_main() else ():
-            _log.error("%s", problem)
-        if not data.utterances:
-            raise InputError(f"{data.path}: has no audio to label")
-        folder = LabelFolder(user_path(options.output), data.utterances, _settings(options))
+        data, bundle = _read(options), open_bundle(options)
+        recognizer = recognizer_for(bundle, options)
+        folder = LabelFolder(user_path(options.output), data.utterances, _settings(bundle, options))
         folder.check()
-        waiting = folder.unfinished()
+        parts = folder.unfinished()
         hosts.wait_for_all()
-        hosts.require_same(folder.record | {"the parts that they see in --output": len(waiting)})
-        _label(folder, hosts.own_share(waiting), options)
+        waiting = fingerprint([row for part in parts for row in part.rows])
+        hosts.require_same(folder.record | {"the rows that they find unlabelled": waiting})
+        if hosts.is_main():
+            folder.make()
         hosts.wait_for_all()
+        folder.check_visible()
+        own, failures = hosts.own_share(parts), []
+        rows = [row for part in own for row in part.rows]
+        results = transcribed(recognizer, rows, language_of_rows(bundle, options))
+        for count, part in enumerate(own, 1):
+            failures += folder.write(part, results)
+            _log.info("%s is done: %d of this host's %d", part.name, count, len(own))
+        hosts.wait_for_all()
+        failures = [failure for share in hosts.exchange(failures) for failure in share]
         if not hosts.is_main():
             return 0
-    labelled, failed = folder.finish(data.problems)
-    print(f"{folder.manifest}: {labelled} utterances")
-    if failed:
+    print(f"{folder.manifest}: {folder.finish(data.problems, failures)} utterances")
+    if failed := len(data.problems) + len(failures):
         _log.error("%d rows could not be labelled; %s lists them", failed, folder.failures)
     return 1 if failed else 0
 
 
-def _label(folder: "LabelFolder", parts: "list[Part]", options: Namespace) -> None:
-    from jaxspeech.inference.evaluation import transcribed
+def _read(options: Namespace) -> "Manifest":
     from jaxspeech.training import hosts
 
-    results: Iterator[Any] = iter(())
-    if parts:
-        bundle, rows = open_bundle(options), [row for part in parts for row in part.rows]
-        results = transcribed(recognizer_for(bundle, options), rows, language_of_rows(bundle, options))
-    if hosts.is_main():  # This comes after loading, so that a mistyped model leaves no folder behind.
-        folder.make()
-    hosts.wait_for_all()
-    folder.check_visible()
-    for count, part in enumerate(parts, 1):
-        folder.write(part, results)
-        _log.info("%s is written: %d of this host's %d", part.name, count, len(parts))
+    (data,) = read_data([user_path(options.data)], options, durations="auto")
+    for warning in data.warnings:
+        _log.warning("%s", warning)
+    for problem in data.problems if hosts.is_main() or not data.utterances else ():
+        _log.error("%s", problem)
+    if not data.utterances:
+        raise InputError(f"{data.path}: has no audio to label")
+    return data
 
 
-def _settings(options: Namespace) -> dict[str, Any]:
-    """Returns the options that decide the labels. The precision is not one, so the hardware may change."""
-    chosen = {name: getattr(options, name) for name in ("model", "base", "search", "beam", "find_speech")}
-    hotwords = {"hotwords": list(read_hotwords(options.hotwords) or ())}
-    return chosen | hotwords | search_keywords(options) | window_keywords(options)
+def _settings(bundle: "Bundle", options: Namespace) -> dict[str, Any]:
+    """Returns what decides the labels. The precision is left out, so that the hardware may change."""
+    from jaxspeech.io.weights.adapter import fingerprint
+
+    data, output = user_path(options.data), user_path(options.output)
+    if not is_remote(data):  # The data and its labels may be moved together.
+        data = (
+            data.resolve() if is_remote(output) else Path(os.path.relpath(data.resolve(), output.resolve()))
+        )
+    chosen = {name: getattr(options, name) for name in ("audio_root", "search", "beam", "find_speech")}
+    chosen |= {"hotwords": list(read_hotwords(options.hotwords) or ())}
+    sources = {"data": str(data), "weights": fingerprint(bundle.parameters)}
+    return sources | chosen | search_keywords(options) | window_keywords(options)

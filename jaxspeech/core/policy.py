@@ -64,6 +64,12 @@ class Precision:
         return ",".join([_name(self.default), *overrides])
 
 
+def gpu_capability() -> float:
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
+    # AMD GPUs give an architecture's name here; those that JAX supports have bfloat16.
+    return float(capability) if capability[0].isdigit() else 8
+
+
 def automatic_precision(platform: str, compute_capability: float) -> str:
     """Returns "bf16" for a TPU or a recent GPU, "f16" for an older GPU that has it, and otherwise "f32".
 
@@ -81,9 +87,7 @@ def _name(policy: jmp.Policy) -> str:
 def _policy(text: str) -> jmp.Policy:
     name = text.strip().lower().replace("fp", "f")
     if name == "auto":
-        capability = str(getattr(jax.local_devices()[0], "compute_capability", "0"))
-        # AMD GPUs give an architecture's name here; those that JAX supports have bfloat16.
-        name = automatic_precision(jax.default_backend(), float(capability) if capability[0].isdigit() else 8)
+        name = automatic_precision(jax.default_backend(), gpu_capability())
     if "half" in name:
         raise InputError(f"precision {text!r}: `half` differs between devices; write f16 or bf16")
     try:

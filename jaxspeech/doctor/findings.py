@@ -33,10 +33,11 @@ class Finding(NamedTuple):
 
 
 class Check(NamedTuple):
-    """`run` returns what it measured, or raises."""
+    """`run` returns what it measured, or raises. If it `has_collectives`, the hosts run it together."""
 
     name: str
     run: Callable[[], str]
+    has_collectives: bool = False
 
     def finding(self) -> Finding:
         began = time.perf_counter()
@@ -48,6 +49,8 @@ class Check(NamedTuple):
         except (Failed, AssertionError) as fault:
             result, detail = "FAILED", first_line(fault)
         except Exception as error:  # Whatever a compiler or a driver raises is a finding too.
+            if self.has_collectives and jax.process_count() > 1:
+                raise  # The other hosts may be waiting in a collective, which only their exit can end.
             result, detail = "FAILED", f"{type(error).__name__}: {first_line(error)}"
         return Finding(self.name, result, detail[:_LONGEST_DETAIL], round(time.perf_counter() - began, 1))
 

@@ -8,7 +8,7 @@ from jaxspeech.doctor.findings import Check, Failed, Skipped
 from jaxspeech.models.zoo import find_family
 from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.forms import target
-from jaxspeech.ops.kernels.trial import TOLERANCE, Trial, kernel_error
+from jaxspeech.ops.kernels.trial import TOLERANCE, Trial, is_too_old, kernel_error
 from jaxspeech.ops.transducer.joint import HeadTrial
 from jaxspeech.testing import check_model
 
@@ -36,8 +36,8 @@ def kernel_checks() -> Iterator[Check]:
 
 
 def _try(trials: Sequence[Trial]) -> str:
-    if not trials:
-        raise Skipped(f"a {target().upper()} does not use it")
+    if not trials or is_too_old():
+        raise Skipped("this device does not use it")
     errors = list(map(kernel_error, trials))
     if wrong := [error for error in errors if not error <= TOLERANCE]:
         raise Failed(f"differs from the unfused form by {wrong[0]:.2g}; models will use that form instead")

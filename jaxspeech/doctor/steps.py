@@ -20,6 +20,7 @@ from jaxspeech.io.determinism import is_deterministic
 from jaxspeech.io.loading import Position
 from jaxspeech.models.zoo import find_family
 from jaxspeech.ops.forms import plain_forms, target
+from jaxspeech.ops.kernels.trial import TOLERANCE, is_too_old
 from jaxspeech.training.checkpoints import Checkpoints, checksums
 from jaxspeech.training.config import LoopConfig, OptimizerConfig, Settings
 from jaxspeech.training.monitor.speed import peak_flops
@@ -28,6 +29,7 @@ from jaxspeech.training.trainer import Trainer
 _STEPS = 4
 _ROUNDING = 1e-3
 _TOKENS = 32
+_PLAIN_LOOP = LoopConfig()
 _LABELS_A_SECOND = 6
 # The rows on each device, their seconds, and the layers of wav2vec2-base with which speed is measured.
 _TIMED_ON_CPU, _TIMED_ON_ACCELERATOR = (2, 4, 2), (16, 15, 12)
@@ -42,7 +44,7 @@ class _Run:
         precision: str,
         rows: int,
         seconds: float,
-        loop: LoopConfig,
+        loop: LoopConfig = _PLAIN_LOOP,
         devices: Any = None,
         is_ragged: bool = True,
     ) -> None:
@@ -69,39 +71,52 @@ class TrainingChecks:
         )
 
     def __iter__(self) -> Iterator[Check]:
-        yield Check("fast forms against plain", self._against_plain_forms)
-        yield Check("devices against one", partial(self._against_one_device, LoopConfig()))
-        yield Check(
-            "FSDP and accumulation",
-            partial(self._against_one_device, LoopConfig(accumulate=2, sharding="fsdp")),
-        )
-        yield Check("resuming", self._resume)
-        yield Check("speed", _speed)
+        checks = {
+            "fast forms against plain": self._against_plain_forms,
+            "devices against one": self._against_one_device,
+            "devices in half precision": self._in_half_precision,
+            "FSDP and accumulation": self._sharded_and_accumulated,
+            "resuming": self._resume,
+            "speed": _speed,
+        }
+        return (Check(name, run, has_collectives=True) for name, run in checks.items())
 
     @cached_property
     def _reference(self) -> np.ndarray:
-        return self._on_one_device()
+        return self._on_one_device("f32").steps(_STEPS)
 
-    def _on_one_device(self) -> np.ndarray:
-        return self._small("f32", loop=LoopConfig(), devices=jax.local_devices()[:1]).steps(_STEPS)
+    def _on_one_device(self, precision: str) -> _Run:
+        return self._small(precision, devices=jax.local_devices()[:1])
+
+    def _on_several_devices(self, precision: str) -> _Run:
+        if jax.device_count() == 1:
+            raise Skipped("there is one device")
+        return self._small(precision)
 
     def _against_plain_forms(self) -> str:
         with plain_forms():
-            plain = self._on_one_device()
+            plain = self._on_one_device("f32").steps(_STEPS)
         return _compared(self._reference, plain)
 
-    def _against_one_device(self, loop: LoopConfig) -> str:
-        if jax.device_count() == 1 and loop.accumulate == 1:
-            raise Skipped("there is one device")
-        return _compared(self._small("f32", loop=loop).steps(_STEPS), self._reference)
+    def _against_one_device(self) -> str:
+        return _compared(self._on_several_devices("f32").steps(_STEPS), self._reference)
+
+    def _in_half_precision(self) -> str:
+        """Only half precision uses the fused kernels, which each device then runs on its own rows."""
+        half = "f16" if is_too_old() else "bf16"
+        several, one = (run(half).steps(1) for run in (self._on_several_devices, self._on_one_device))
+        # In float16, the first gradient may overflow while the loss scale settles.
+        kept = 1 if half == "f16" else 2
+        return _compared(several[:, :kept], one[:, :kept], TOLERANCE)
+
+    def _sharded_and_accumulated(self) -> str:
+        run = self._small("f32", loop=LoopConfig(accumulate=2, sharding="fsdp"))
+        return _compared(run.steps(_STEPS), self._reference)
 
     def _resume(self) -> str:
         if self._folder is None:
             raise Skipped("several hosts need --scratch, with a folder that all can see")
-        checkpoints, first, second = (
-            Checkpoints(self._folder),
-            *(self._small("auto", loop=LoopConfig()) for _ in range(2)),
-        )
+        checkpoints, first, second = Checkpoints(self._folder), self._small("auto"), self._small("auto")
         first.steps(_STEPS)
         checkpoints.start_saving(_STEPS, {"state": first.trainer.state}, Position()).close()
         wanted = jax.tree.map(
@@ -136,8 +151,8 @@ def _speed() -> str:
     return f"{work}: {1000 * taken:.0f} ms a step, {rate / 1e12:.3g} TFLOP/s, {rate / peak:.0%} of peak"
 
 
-def _compared(found: np.ndarray, expected: np.ndarray) -> str:
-    if not (error := np.max(abs(found / expected - 1))) <= _ROUNDING:
+def _compared(found: np.ndarray, expected: np.ndarray, tolerance: float = _ROUNDING) -> str:
+    if not (error := np.max(abs(found / expected - 1))) <= tolerance:
         raise Failed(f"losses or gradient norms differ by {error:.2g} of their size")
     return f"losses and gradient norms within {error:.1e}"
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import takewhile
+from threading import Event
 from typing import Any
 
 import jax
@@ -151,11 +153,10 @@ class Recognizer:
         """
         inputs = enumerate(with_options(audio, language=language, task=task, prompt=prompt))
         run = partial(self._transcripts, sample_rate)
-        yield from (
-            self._replicas.map(run, self.parameters, inputs)
-            if self._replicas
-            else run(self.parameters, inputs)
-        )
+        if self._replicas:
+            yield from self._replicas.map(run, self.parameters, inputs)
+        else:
+            yield from run(self.parameters, inputs, Event())
 
     def align(self, audio: AudioInput, text: str, sample_rate: int | None = None) -> Transcript:
         """Returns `text` with the time of each word in `audio`. An array needs its `sample_rate`."""
@@ -171,13 +172,10 @@ class Recognizer:
         return self._aligner(self.parameters, recording, text, lambda: hear()[0].words)
 
     def _transcripts(
-        self, sample_rate: int | None, parameters: Parameters, inputs: _Numbered
+        self, sample_rate: int | None, parameters: Parameters, inputs: _Numbered, is_over: Event
     ) -> Iterator[Transcript | InputError]:
-        items, heard, notices = (
-            self._read(parameters, inputs, sample_rate),
-            list[Heard | None](),
-            list[Notice](),
-        )
+        items = takewhile(lambda _: not is_over.is_set(), self._read(parameters, inputs, sample_rate))
+        heard, notices = list[Heard | None](), list[Notice]()
         for item in (self._windows or self._hear)(parameters, items):
             if isinstance(item, Notice):
                 notices.append(item)

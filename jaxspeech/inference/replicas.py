@@ -5,26 +5,20 @@ row of a search.
 """
 
 import itertools
-import queue
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from threading import Event
+from typing import Any
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.parameters import Parameters
+from jaxspeech.inference.in_turn import in_turn
 
-_Input = TypeVar("_Input")
-_Result = TypeVar("_Result")
-
-# A device finishes a group of up to a few thousand short clips at once, and must be free to start the next.
-_MOST_WAITING = 4096
-_POLL_SECONDS = 0.1
-_END: Any = object()
+# It takes the parameters, the inputs and an event that tells it to stop, and yields a result for each input.
+_Mapping = Callable[[Parameters, Iterable[Any], Event], Iterator[Any]]
 
 
 def choose_devices(count: int | None) -> list[Any]:
@@ -42,26 +36,15 @@ class Replicas:
         self._meshes = [Mesh([device], ("replica",)) for device in devices]
         self._copies: dict[Mesh, tuple[Parameters, Parameters]] = {}
 
-    def map(
-        self,
-        function: Callable[[Parameters, Iterable[_Input]], Iterator[_Result]],
-        parameters: Parameters,
-        inputs: Iterable[_Input],
-    ) -> Iterator[_Result]:
-        """Yields what `function(parameters, inputs)` would, which must be one result for each input.
+    def map(self, function: _Mapping, parameters: Parameters, inputs: Iterable[Any]) -> Iterator[Any]:
+        """Yields what `function` would. The inputs are dealt in turn, so every run has the same batches."""
 
-        The inputs are dealt in turn, so that the batches are the same in every run.
-        """
+        def run(mesh: Mesh, own: Iterator[Any], is_over: Event) -> Iterator[Any]:
+            for first in own:  # A device that is dealt nothing needs no copy.
+                with jax.set_mesh(mesh):
+                    yield from function(self._copy(parameters, mesh), itertools.chain([first], own), is_over)
 
-        def on(mesh: Mesh) -> Callable[[Iterator[_Input]], Iterator[_Result]]:
-            def run(own: Iterator[_Input]) -> Iterator[_Result]:
-                for first in own:  # A device that is dealt nothing needs no copy.
-                    with jax.set_mesh(mesh):
-                        yield from function(self._copy(parameters, mesh), itertools.chain([first], own))
-
-            return run
-
-        return in_turn([on(mesh) for mesh in self._meshes], inputs)
+        return in_turn([partial(run, mesh) for mesh in self._meshes], inputs)
 
     def _copy(self, parameters: Parameters, mesh: Mesh) -> Parameters:
         source, copy = self._copies.get(mesh, ({}, {}))
@@ -69,50 +52,3 @@ class Replicas:
             copy = jax.device_put(parameters, NamedSharding(mesh, PartitionSpec()))
             self._copies[mesh] = dict(parameters), copy
         return copy
-
-
-def in_turn(
-    workers: Sequence[Callable[[Iterator[_Input]], Iterator[_Result]]], inputs: Iterable[_Input]
-) -> Iterator[_Result]:
-    """Deals `inputs` in turn to `workers`, each in a thread, and yields the results in order."""
-    reading, is_over = threading.Lock(), threading.Event()
-    outboxes = [queue.Queue[Any](_MOST_WAITING) for _ in workers]
-
-    def is_wanted() -> bool:
-        # Python joins the threads at exit, even if this generator was never closed.
-        return not is_over.is_set() and threading.main_thread().is_alive()
-
-    def share(copy: Iterator[_Input]) -> Iterator[_Input]:
-        while is_wanted():
-            with reading:
-                item = next(copy, _END)
-            if item is _END:
-                return
-            yield item
-
-    def post(outbox: queue.Queue[Any], result: Any) -> bool:
-        while is_wanted():
-            with suppress(queue.Full):
-                outbox.put(result, timeout=_POLL_SECONDS)
-                return True
-        return False
-
-    def work(number: int, copy: Iterator[_Input]) -> None:
-        try:
-            for result in workers[number](itertools.islice(share(copy), number, None, len(workers))):
-                if not post(outboxes[number], result):
-                    break
-        finally:
-            post(outboxes[number], _END)
-
-    with ThreadPoolExecutor(len(workers), "jaxspeech-replica") as pool:
-        try:
-            running = [pool.submit(work, *each) for each in enumerate(itertools.tee(inputs, len(workers)))]
-            for outbox in itertools.cycle(outboxes):
-                if (result := outbox.get()) is _END:
-                    break
-                yield result
-        finally:
-            is_over.set()
-    for future in running:
-        future.result()

@@ -23,7 +23,7 @@ from tests.training.runs import TOY, Toy, finish, run, start_pair
 def training(tmp_path, monkeypatch):
     """Runs a check of training on a model that compiles in a moment."""
     monkeypatch.setattr(steps, "find_family", lambda _: replace(TOY, examples=(TOY.config(),)))
-    return lambda name: dict(steps.TrainingChecks(tmp_path))[name]
+    return lambda name: next(check.run for check in steps.TrainingChecks(tmp_path) if check.name == name)
 
 
 def result(check):
@@ -37,12 +37,15 @@ def test_a_sound_machine_passes(training, name):
     assert "within" in (detail := training(name)()) or "bit for bit" in detail
 
 
-def test_devices_that_get_the_wrong_rows_are_caught(training, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["devices against one", pytest.param("devices in half precision", marks=pytest.mark.long)]
+)
+def test_devices_that_get_the_wrong_rows_are_caught(training, name, monkeypatch):
     monkeypatch.setattr(
         Placement, "local_rows", lambda self, rows, _: [*range(rows // self.mesh.size)] * self.mesh.size
     )
     with pytest.raises(steps.Failed, match="differ by"):
-        training("devices against one")()
+        training(name)()
 
 
 def test_a_wrong_fast_form_is_caught(training, monkeypatch):
@@ -87,6 +90,13 @@ def test_a_check_that_raises_is_a_row_and_the_others_still_run(monkeypatch):
     assert run("doctor", "--families", "wav2vec").err.count("\n") == 1
 
 
+def test_an_error_among_collectives_ends_a_cluster_instead_of_leaving_it_waiting(monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    assert Check("alone", lambda: 1 / 0).finding().result == "FAILED"
+    with pytest.raises(ZeroDivisionError):
+        Check("together", lambda: 1 / 0, has_collectives=True).finding()
+
+
 def test_one_hosts_failure_is_the_clusters():
     good, bad = Finding("a", "ok", "", 1), Finding("a", "FAILED", "NaN", 1)
     assert of_all_hosts([good, good]) == good and of_all_hosts([good, bad]).detail == "process 1: NaN"
@@ -96,7 +106,7 @@ def test_one_hosts_failure_is_the_clusters():
 def test_two_hosts_pass_every_check(tmp_path):
     first, second = map(finish, start_pair(["doctor", "--scratch", tmp_path, "--families", "wav2vec2"]))
     assert (first.status, second.status) == (0, 0), first.out + first.err + second.err
-    assert first.out.count("| ok |") == 6 and "|" not in second.out and not any(tmp_path.iterdir())
+    assert first.out.count("| ok |") == 7 and "|" not in second.out and not any(tmp_path.iterdir())
 
 
 def test_the_determinism_switch_sets_flags_that_xla_takes_and_is_refused_too_late():

@@ -11,7 +11,7 @@ import soundfile
 import jaxspeech
 from jaxspeech.data.manifest import read_manifest
 from jaxspeech.inference import labelling
-from jaxspeech.models.zoo import FAMILIES, Bundle
+from jaxspeech.models.zoo import FAMILIES, Bundle, open_model
 from tests.inference.tones import TOKENIZER
 from tests.training.runs import finish, run, start_pair
 
@@ -59,7 +59,7 @@ def test_an_interrupted_job_keeps_its_parts_and_ends_as_an_unbroken_one(job, tmp
     def until_the_third(folder, part, results):
         if part.name == "part-00002":
             raise KeyboardInterrupt
-        write(folder, part, results)
+        return write(folder, part, results)
 
     with monkeypatch.context() as patch:
         patch.setattr(labelling.LabelFolder, "write", until_the_third)
@@ -70,27 +70,54 @@ def test_an_interrupted_job_keeps_its_parts_and_ends_as_an_unbroken_one(job, tmp
     assert rows(tmp_path / "labels/manifest.jsonl") == whole
 
 
-def test_rows_that_fail_are_listed_and_are_tried_again_when_their_part_is_deleted(job, tmp_path):
-    (tmp_path / "clips/empty.wav").touch()
+def test_rows_that_fail_are_listed_and_are_labelled_once_they_are_repaired(job, tmp_path):
+    (tmp_path / "clips/empty.flac").touch()
     sound = (damaged := tmp_path / "clips/3.flac").read_bytes()
     damaged.write_bytes(sound[:9000] + bytes(3000) + sound[12000:])
     for _ in range(2):
         done, listed = run(*job), (tmp_path / "labels/failed.txt").read_text()
         assert done.status == 1 and "6 utterances" in done.out and "2 rows could not be labelled" in done.err
-        assert "empty.wav" in listed and "3.flac" in listed
+        assert "empty.flac" in listed and "3.flac" in listed
     damaged.write_bytes(sound)
-    (tmp_path / "clips/empty.wav").unlink()
-    (tmp_path / "labels/part-00001.jsonl").unlink()
+    (tmp_path / "clips/empty.flac").write_bytes(sound)
+    (tmp_path / "clips/5.flac").unlink()
     assert run(*job).status == 0 and not (tmp_path / "labels/failed.txt").read_text()
+    names = [row["audio"].split("/")[-1] for row in rows(tmp_path / "labels/manifest.jsonl")]
+    assert names == [f"{name}.flac" for name in (0, 1, 2, 3, 4, 6, "empty")]
+    assert len(rows(tmp_path / "labels/part-00004.jsonl")) == 2
+
+
+def test_a_part_that_goes_missing_is_noticed(job, tmp_path, monkeypatch):
+    write = labelling.LabelFolder.write
+
+    def losing_the_first(folder, part, results):
+        (folder.path / "part-00000.jsonl").unlink(missing_ok=True)
+        return write(folder, part, results)
+
+    monkeypatch.setattr(labelling.LabelFolder, "write", losing_the_first)
+    assert "the labels of 2 rows have gone" in run(*job).err
+    assert not (tmp_path / "labels/manifest.jsonl").exists()
 
 
 def test_a_folder_of_another_job_is_refused_and_a_mistyped_model_leaves_none(job, tmp_path):
     assert run(*job, "--model", tmp_path / "clips").status == 1 and not (tmp_path / "labels").exists()
     assert "already exists" in run(*job, "--output", tmp_path / "clips").err
-    assert run(*job).status == 0
+    assert run(*job).status == run(*job, "--model", f"{tmp_path}/model/").status == 0
     assert "was begun with other beam" in run(*job, "--beam", 3).err
-    (tmp_path / "clips/0.flac").unlink()
-    assert "was begun with other data" in run(*job).err
+    copy = shutil.copytree(tmp_path / "clips", tmp_path / "others")
+    assert "was begun with other data" in run("label", copy, *job[2:]).err
+    bundle = open_model(str(tmp_path / "model"))
+    replace(bundle, parameters=bundle.structure().initialize(1)).save(tmp_path / "model")
+    assert "was begun with other weights" in run(*job).err
+
+
+@pytest.mark.long
+def test_a_host_that_can_read_no_row_ends_the_others_evaluation(job, tmp_path):
+    for name, audio in (("good", "clips/0.flac"), ("bad", "unmounted/0.flac")):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"audio": audio, "text": "a"}))
+    commands = (["evaluate", tmp_path / f"{name}.jsonl", *job[2:4]] for name in ("good", "bad"))
+    for result in map(finish, start_pair(*commands)):
+        assert result.status == 1 and "no row that this host can read" in result.err
 
 
 def hosts(*command):

@@ -105,7 +105,7 @@ def test_an_old_labelling_job_resumes(unpacked):
     expected = (manifest := unpacked / "labels/manifest.jsonl").read_text()
     manifest.unlink()
     assert run("label", "clips", "--model", "tdnn_lstm0", "--output", "labels").status == 0
-    assert manifest.read_text() == expected
+    assert manifest.read_text() == expected and len(list(manifest.parent.glob("part-*"))) == 1
 
 
 def version_in(path):

@@ -93,7 +93,7 @@ def labels():
     soundfile.write("clips/a.wav", np.sin(np.arange(800)) / 2, 8000)
     _examples(zoo.FAMILIES["tdnn_lstm"], [CharacterTokenizer.build(["ab c"], Normalizer())], "")
     assert main(["label", "clips", "--model", "tdnn_lstm0", "--output", "labels"]) == 0
-    for path in Path().glob("tdnn_lstm*"):  # A job whose parts are all written loads no model.
+    for path in {*Path().glob("tdnn_lstm*")} - {Path("tdnn_lstm0")}:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 

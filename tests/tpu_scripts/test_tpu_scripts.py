@@ -419,7 +419,12 @@ def test_training_starts_only_if_the_doctor_passes(cloud, script, cluster, verdi
     cloud.environment["SLURM_JOB_ID"] = "7"
     cloud.write("plan", verdict, 0)
     cloud.run(script, "--doctor", *TRAIN, *["--pause=0"] * (script == "relaunch"), status=verdict)
-    assert cloud.runs() == [["doctor", *cluster], ["train", *cluster, *TRAIN]][: 2 - verdict]
+    assert (
+        cloud.runs()
+        == [["doctor", *cluster, *["--scratch", "."] * (script == "slurm")], ["train", *cluster, *TRAIN]][
+            : 2 - verdict
+        ]
+    )
 
 
 def test_one_gpu_machine_runs_one_plain_process(cloud):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_mesh
 
 from jaxspeech.core.model import Emissions, Model, Search
 from jaxspeech.core.padded import Padded
@@ -60,7 +61,18 @@ def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) 
         return DecodedRow(texts[0], [text for text in found if text.score > LOG_ZERO / 2])
 
     decoded: Callable[[Any], DecodedRow] = with_alternatives if search.n_best else DecodedRow
-    return lambda parameters, batch: list(map(decoded, _rows(decode(parameters, batch, search.scorers))))
+
+    @cache
+    def scorers_on(mesh: Mesh) -> Any:
+        return (
+            search.scorers
+            if mesh.empty
+            else jax.device_put(search.scorers, NamedSharding(mesh, PartitionSpec()))
+        )
+
+    return lambda parameters, batch: list(
+        map(decoded, _rows(decode(parameters, batch, scorers_on(get_mesh()))))
+    )
 
 
 def _bound(structure: Structure[Any], parameters: Parameters, batch: ClipBatch) -> Any:

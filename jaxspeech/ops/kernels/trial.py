@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -11,12 +12,14 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxspeech.core.errors import first_line
+from jaxspeech.core.policy import gpu_capability
 from jaxspeech.ops.forms import runs_here
 
 _log = logging.getLogger(__name__)
 
 # The largest error allowed, as a share of a result's norm. Rounding to bfloat16 gives about 0.004.
 TOLERANCE = 0.02
+_TRYING = threading.Lock()
 
 
 class Trial(Hashable, Protocol):
@@ -29,8 +32,14 @@ class Trial(Hashable, Protocol):
         """Returns the outputs and gradients of the kernel or of the unfused form, for fixed inputs."""
 
 
+def is_too_old() -> bool:
+    """Tells whether the device is a GPU from before Ampere, for which XLA compiles no Triton kernel."""
+    return jax.default_backend() == "gpu" and gpu_capability() < 8
+
+
 def is_trusted(trial: Trial) -> bool:
-    return not runs_here() or _passes(trial)
+    with _TRYING:  # Each device's thread may ask at once.
+        return not runs_here() or (not is_too_old() and _passes(trial))
 
 
 def kernel_error(trial: Trial) -> float:
