@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -139,21 +140,14 @@ def layouts(options, rows, folder):
 
 
 def padding(options, rows, folder):
-    """How far the logits of ten clips move between two amounts of padding."""
+    """How far the logits of three clips move, between each alone and all in a padded batch."""
     recognizer = jaxspeech.load(options.model, options.precision)
-    clips = [read_audio(row.clip, RATE) for row in rows[:: len(rows) // 10][:10]]
-    apply, longest = jax.jit(recognizer.apply), max(map(len, clips))
-    short, long = (
-        apply(recognizer.parameters, jaxspeech.Padded.from_rows(clips, size)).filled()
-        for size in (longest, longest + RATE)
-    )
-    long = long[:, : short.shape[1]]
-    moved = (short.argmax(axis=-1) != long.argmax(axis=-1)).sum()
-    yield {
-        "largest_logit": f"{abs(short).max():.0f}",
-        "largest_change": f"{abs(short - long).max():.1e}",
-        "frames_with_another_token": int(moved),
-    }
+    clips = [read_audio(row.clip, RATE) for row in rows[:: len(rows) // 3][:3]]
+    apply = partial(jax.jit(recognizer.apply), recognizer.parameters)
+    batch = apply(jaxspeech.Padded.from_rows(clips, max(map(len, clips)) + RATE)).values
+    alone = [apply(jaxspeech.Padded.from_rows([clip])).values[0] for clip in clips]
+    change = max(abs(row[: len(own)] - own).max() for row, own in zip(batch, alone, strict=True))
+    yield {"largest_logit": f"{max(abs(own).max() for own in alone):.0f}", "largest_change": f"{change:.1e}"}
 
 
 def model_flags(options):

@@ -8,7 +8,7 @@ from jaxspeech.doctor.findings import Check, Failed, Skipped
 from jaxspeech.models.zoo import find_family
 from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.forms import target
-from jaxspeech.ops.kernels.trial import TOLERANCE, Trial, is_too_old, kernel_error
+from jaxspeech.ops.kernel_trial import TOLERANCE, Trial, is_too_old, kernel_error
 from jaxspeech.ops.transducer.joint import HeadTrial
 from jaxspeech.testing import check_model
 

@@ -20,7 +20,7 @@ from jaxspeech.io.determinism import is_deterministic
 from jaxspeech.io.loading import Position
 from jaxspeech.models.zoo import find_family
 from jaxspeech.ops.forms import plain_forms, target
-from jaxspeech.ops.kernels.trial import TOLERANCE, is_too_old
+from jaxspeech.ops.kernel_trial import TOLERANCE, is_too_old
 from jaxspeech.training.checkpoints import Checkpoints, checksums
 from jaxspeech.training.config import LoopConfig, OptimizerConfig, Settings
 from jaxspeech.training.monitor.speed import peak_flops

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float32
 from jaxspeech.core.padded import Padded
 from jaxspeech.nn.layers import Linear
 from jaxspeech.ops.lstm import LstmState, next_state, recurrence
+from jaxspeech.ops.own_rows import on_own_rows
 
 
 class Lstm(nnx.Module):
@@ -20,9 +21,12 @@ class Lstm(nnx.Module):
         self.backward = backward
 
     def __call__(self, inputs: Padded) -> Padded:
-        projected, recurrent = self.input(inputs.filled().swapaxes(0, 1)), self.recurrent
-        outputs = recurrence(recurrent.policy, self.backward, projected, inputs.mask.T, recurrent.matrix())
-        return inputs.with_values(outputs.swapaxes(0, 1))
+        def run(values: Array, mask: Array) -> Array:
+            projected, kernel = self.input(values.swapaxes(0, 1)), self.recurrent.matrix()
+            outputs: Array = recurrence(self.recurrent.policy, self.backward, projected, mask.T, kernel)
+            return outputs.swapaxes(0, 1)
+
+        return inputs.with_values(on_own_rows(run, inputs.values)(inputs.filled(), inputs.mask))
 
     def step(self, state: LstmState, inputs: Float32[Array, "batch input"]) -> LstmState:
         """Reads one position, and returns the new output and cell."""

@@ -1,5 +1,7 @@
 """Convolutions over time, with hand-written versions for CPUs, where XLA's own have slow gradients."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import jmp
@@ -9,6 +11,7 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.policy import FLOAT32, always_float32
 from jaxspeech.ops.forms import tuned_for_accelerator, tuned_for_cpu
 from jaxspeech.ops.native_convolution import native_convolution
+from jaxspeech.ops.own_rows import on_own_rows
 from jaxspeech.ops.product import linear
 from jaxspeech.ops.windows import resized, windows
 
@@ -86,7 +89,8 @@ def grouped_convolution(
     groups, taps, width, _ = kernel.shape
     if not tuned_for_cpu():
         joined = jnp.moveaxis(kernel, 0, 2).reshape(taps, width, -1)
-        return inputs.with_values(native_convolution(_centred(inputs, taps), joined, policy))
+        convolve = on_own_rows(partial(native_convolution, policy=policy), inputs.values, (True, False))
+        return inputs.with_values(convolve(_centred(inputs, taps), joined))
     batch, time, _ = inputs.values.shape
     blocks = -(-time // _BLOCK)
     padded = resized(_centred(inputs, taps), blocks * _BLOCK + taps - 1)

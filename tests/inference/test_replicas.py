@@ -17,7 +17,7 @@ from jaxspeech.inference.in_turn import in_turn
 from jaxspeech.inference.replicas import Replicas, choose_devices
 from jaxspeech.models.whisper.config import SearchConfig
 from jaxspeech.models.zoo import FAMILIES, Bundle
-from jaxspeech.ops.kernels.rows import has_known_rows
+from jaxspeech.ops.own_rows import has_known_rows
 from tests.inference.tones import TOKENIZER
 from tests.models.whisper.small import FAMILY, noise, random_bundle
 

@@ -12,12 +12,12 @@ from jaxspeech import Keys, Padded
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import FLOAT32, Precision
 from jaxspeech.nn.attention import RelativeSelfAttention
+from jaxspeech.ops import kernel_trial as trial
 from jaxspeech.ops.attention import attend as choice, fused
 from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.forms import forms_for
-from jaxspeech.ops.kernels import trial
 
 BFLOAT16 = Precision.parse("bf16").default
 KEYS = Keys.derive(0, 0, jnp.arange(4))

@@ -13,7 +13,7 @@ from jaxspeech.ops.attention.scores import Scores
 from jaxspeech.ops.attention.softmax import seen_keys, without_padding
 from jaxspeech.ops.attention.trial import AttentionTrial
 from jaxspeech.ops.forms import tuned_for_accelerator
-from jaxspeech.ops.kernels.trial import is_trusted
+from jaxspeech.ops.kernel_trial import is_trusted
 
 
 @typed

@@ -18,7 +18,7 @@ from jaxspeech.ops.attention.softmax import LOWEST, Average, without_padding
 from jaxspeech.ops.attention.tiles import Operands, Sweep
 from jaxspeech.ops.dropout import dropout_by_counters
 from jaxspeech.ops.forms import target
-from jaxspeech.ops.kernels.rows import has_known_rows, on_own_rows
+from jaxspeech.ops.own_rows import has_known_rows, on_own_rows
 from jaxspeech.ops.product import stored_dtype
 from jaxspeech.ops.recomputing import WORTH_KEEPING
 

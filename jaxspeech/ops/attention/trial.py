@@ -13,7 +13,7 @@ from jaxspeech.ops.attention.by_queries import attend_by_queries
 from jaxspeech.ops.attention.fused import attend_in_kernel
 from jaxspeech.ops.attention.scores import Queries, Scores
 from jaxspeech.ops.attention.tiles import tile_side
-from jaxspeech.ops.kernels.trial import both_passes
+from jaxspeech.ops.kernel_trial import both_passes
 
 
 class AttentionTrial(NamedTuple):

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float32, Int32
 
 from jaxspeech.ops.forms import devices_in_use, target, tuned_for_cpu
-from jaxspeech.ops.kernels.rows import has_known_rows, on_own_rows
-from jaxspeech.ops.kernels.trial import both_passes, is_trusted
+from jaxspeech.ops.kernel_trial import both_passes, is_trusted
+from jaxspeech.ops.own_rows import has_known_rows, on_own_rows
 from jaxspeech.ops.product import linear
 from jaxspeech.ops.transducer.fused_head import STATISTICS, Unmultiplied, chosen_in_kernel, tile_side
 from jaxspeech.ops.windows import map_spans

@@ -12,8 +12,8 @@ from jaxspeech import Batch, Padded
 from jaxspeech.core.parameters import Structure
 from jaxspeech.core.policy import FLOAT32, Precision
 from jaxspeech.models.zoo import FAMILIES
+from jaxspeech.ops import kernel_trial as trial
 from jaxspeech.ops.forms import forms_for
-from jaxspeech.ops.kernels import trial
 from jaxspeech.ops.transducer import fused_head, joint
 from jaxspeech.ops.transducer.fused_head import Unmultiplied
 

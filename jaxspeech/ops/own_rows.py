@@ -1,4 +1,8 @@
-"""Runs a kernel on each device's own rows, as XLA cannot split a kernel over devices by itself."""
+"""Runs a function on each device's own rows of a batch, where XLA would not split it over the devices.
+
+XLA cannot split a Pallas kernel at all. For an FFT, a grouped convolution or a product over time-major
+frames, it would gather the whole batch on every device.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +19,9 @@ def has_known_rows(array: Array) -> bool:
     return not (mesh.explicit_axes or mesh.manual_axes or len(array) % mesh.size)
 
 
-def on_own_rows(function: Callable[..., Array], like: Array, is_split: Any) -> Callable[..., Array]:
+def on_own_rows(function: Callable[..., Array], like: Array, is_split: Any = True) -> Callable[..., Array]:
     """Returns `function` for the devices of `like`. `is_split` tells which arguments have its rows."""
-    if (mesh := _mesh(like)).size <= 1:
+    if (mesh := _mesh(like)).size <= 1 or not has_known_rows(like):
         return function
     rows = PartitionSpec(mesh.axis_names)
     specs = jax.tree.map(lambda split: rows if split else PartitionSpec(), is_split)
