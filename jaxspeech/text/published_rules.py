@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import Literal
 
-from jaxspeech.core.errors import InputError, first_line
+from jaxspeech.core.errors import InputError
 
 Rules = Literal["english", "basic"]
 
@@ -30,7 +30,8 @@ def published_normalizer(rules: Rules) -> Callable[[str], str]:
         hidden = unicodedata.normalize("NFKC", text).translate(hide)
         try:
             return " ".join(original(hidden).translate(show).split())
-        except ValueError as error:  # Python refuses to convert thousands of digits.
-            raise InputError(f"the {rules} normaliser cannot read the text: {first_line(error)}") from error
+        except (ValueError, AssertionError) as error:  # Python refuses to convert thousands of digits.
+            cause = "a number in it is too long"
+            raise InputError(f"the {rules} normaliser cannot read the text: {cause}") from error
 
     return normalized
