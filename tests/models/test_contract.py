@@ -3,7 +3,7 @@ import pytest
 
 from jaxspeech.core.capabilities import offers
 from jaxspeech.models.zoo import FAMILIES
-from jaxspeech.testing import CAPABILITY_CHECKS, CHECKS, Contract
+from jaxspeech.testing import CAPABILITY_CHECKS, CHECKS, Contract, _compare, _poisoned
 from tests.models.examples import first_in_ci, with_variants
 
 
@@ -23,6 +23,12 @@ def case(request):
 @pytest.mark.parametrize("check", [*CHECKS, "hard_rows"])
 def test_every_family_passes_the_contract(case, check):
     getattr(case[1], check)()
+
+
+def test_nan_in_the_padding_changes_no_bit(case):
+    contract = case[1]
+    found = contract._run(contract._parameters, _poisoned(contract._batch([0, 1, 2])))
+    _compare("padding", found, contract._reference, tolerance=0.0)
 
 
 def test_every_capability_of_every_family_passes_its_check(case):
