@@ -21,7 +21,7 @@ from jaxspeech.io.loading import Position
 from jaxspeech.models.zoo import find_family
 from jaxspeech.ops.forms import plain_forms, target
 from jaxspeech.ops.kernel_trial import TOLERANCE, is_too_old
-from jaxspeech.training.checkpoints import Checkpoints, checksums
+from jaxspeech.training.checkpoints import Checkpoints, checksums, described
 from jaxspeech.training.config import LoopConfig, OptimizerConfig, Settings
 from jaxspeech.training.monitor.speed import peak_flops
 from jaxspeech.training.trainer import Trainer
@@ -119,11 +119,7 @@ class TrainingChecks:
         checkpoints, first, second = Checkpoints(self._folder), self._small("auto"), self._small("auto")
         first.steps(_STEPS)
         checkpoints.start_saving(_STEPS, {"state": first.trainer.state}, Position()).close()
-        wanted = jax.tree.map(
-            lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding),
-            second.trainer.state,
-        )
-        arrays, _, saved = checkpoints.read(_STEPS, {"state": wanted})
+        arrays, _, saved = checkpoints.read(_STEPS, {"state": described(second.trainer.state)})
         checkpoints.verify(_STEPS, arrays, saved)
         second.trainer.state = arrays["state"]
         unbroken, resumed = first.steps(_STEPS), second.steps(_STEPS)

@@ -133,6 +133,13 @@ class Checkpoints:
         return name.isdecimal() and (not is_remote(self.folder) or exists(self.folder / name / _COMMITTED))
 
 
+def described(arrays: Any) -> Any:
+    """Returns each array's shape, dtype and sharding, which is what `Checkpoints.read` wants."""
+    return jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding), arrays
+    )
+
+
 def checksums(arrays: dict[str, Any]) -> dict[str, int]:
     """Returns a sharding-independent checksum of each array, as Orbax does not detect corruption."""
     paths, leaves = zip(*jax.tree.leaves_with_path(arrays), strict=True)

@@ -14,7 +14,7 @@ from jaxspeech.io.files import make_folder
 from jaxspeech.io.loading import Position
 from jaxspeech.io.remote import remote_errors
 from jaxspeech.training import hosts
-from jaxspeech.training.checkpoints import Damaged, checksums, storage_cause
+from jaxspeech.training.checkpoints import Damaged, checksums, described, storage_cause
 from jaxspeech.training.run import Run
 from jaxspeech.training.scores import Scores
 
@@ -35,10 +35,7 @@ class Saver:
         self._run, self._checkpoints = run, run.folder.checkpoints
         self._pool = futures.ThreadPoolExecutor(1, "jaxspeech-saver")
         self._pending: futures.Future[None] | None = None
-        self._wanted = jax.tree.map(
-            lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding),
-            self._arrays(),
-        )
+        self._wanted = described(self._arrays())
         self.steps = list(run.folder.saved_steps)
         checksums(self._arrays())  # compiled now, so that the first save is as quick as the others
 

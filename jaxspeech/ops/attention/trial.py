@@ -39,18 +39,8 @@ class AttentionTrial(NamedTuple):
 
         def run(query: Array, key: Array, values: Array, bias: Array | None = None) -> Any:
             by_position = None if bias is None else partial(Queries.of, array=bias)
-            scores, keys = (
-                Scores(query, key, by_position, self.depth**-0.5),
-                Keys.derive(0, 0, jnp.arange(2)),
-            )
-            return form(
-                self.policy,
-                self.dropout_rate,
-                scores if fused else scores.with_scaled_query(),
-                values,
-                mask,
-                allowed,
-                keys,
-            )
+            scores = Scores(query, key, by_position, self.depth**-0.5)
+            keys = Keys.derive(0, 0, jnp.arange(2))
+            return form(self.policy, self.dropout_rate, scores, values, mask, allowed, keys)
 
         return both_passes(run, (query, key, values, *biases), cotangent)
