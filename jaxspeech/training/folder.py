@@ -28,9 +28,9 @@ FORMAT_VERSION = 3
 SPEECH, CUSTOM = "speech", "own"
 _MAKERS = {SPEECH: "jaxspeech train", CUSTOM: "jaxspeech.fit"}
 # Each host may keep its own copy of the input files, at a path of its own.
-_PATH_KEYS = {"output", "base", "data.train", "data.valid", "data.lexicon"}
+_PATH_KEYS = {"output", "base", "data.train", "data.valid", "data.lexicon", "augment.noise", "augment.reverb"}
 _PER_HOST_KEYS = _PATH_KEYS | {"init", "data.workers", "train.memory_gb"}
-# These may change on resuming, as they alter no update. Training data and lexicon are compared by content.
+# These may change on resuming, as they alter no update. The files that they name are compared by content.
 _FREE_KEYS = _PATH_KEYS | {
     "data.workers",
     "data.max_bad_share",

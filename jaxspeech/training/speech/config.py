@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from jaxspeech.core.bounds import AS_LIST, NonNegative, Positive, PositiveFloat, Rate, Share
 from jaxspeech.core.errors import InputError
+from jaxspeech.data.augmentation import AugmentConfig
 from jaxspeech.data.columns import ColumnNames
 from jaxspeech.io.config_file import WrittenConfig, read_config_file
 from jaxspeech.io.files import as_path
@@ -104,6 +105,7 @@ class Config(Settings):
     """
 
     data: DataConfig = field(default_factory=DataConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     model: dict[str, Any] = field(default_factory=dict)
     lm: LmConfig = field(default_factory=LmConfig)

@@ -14,6 +14,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Statistic, Structure
 from jaxspeech.core.policy import Precision
+from jaxspeech.data.augmentation import Augmentation
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.stamps import Stamping
 from jaxspeech.decode.transducer.scorer import TakesScorers
@@ -24,6 +25,7 @@ from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.training import hosts
 from jaxspeech.training.lora import InitialWeights
 from jaxspeech.training.setup import Blueprint, RunSetup
+from jaxspeech.training.speech.augmenting import BatchAugmenter
 from jaxspeech.training.speech.auxiliary_inputs import AuxiliaryInputs
 from jaxspeech.training.speech.batching import make_plan, sample_counts
 from jaxspeech.training.speech.config import Config, TokenizerConfig
@@ -68,6 +70,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         config, folder = self.config, self.folder
         if folder.resuming and config.data.durations == "auto":  # chosen afresh, `auto` could differ
             config = replace(config, data=replace(config.data, durations=folder.config.data.durations))
+        self._augmentation = Augmentation(config.augment)
         whole = folder.whole_dataset(config)
         self._dataset = dataset = without_wordy_rows(whole, only_valid=folder.keeps_unfit_text)
         self._wordy_rows = len(whole.train) - len(dataset.train)
@@ -82,6 +85,8 @@ class SpeechSetup(RunSetup[SpeechRun]):
     def build_model(self, precision: Precision) -> Blueprint:
         config, dataset, data = self.config, self._dataset, self._dataset.fingerprints["train"]
         self._check_same_rows()
+        sounds = self._augmentation.fingerprints or None
+        self.folder.check_unchanged("sounds", sounds, "the files of augment.noise or augment.reverb differ")
         labelling, keeps_unfit = self._label(), self.folder.keeps_unfit_text
         bundle, examples, self._set_sizes = labelling.bundle, labelling.examples, labelling.set_sizes
         self._examples, self._fitting = examples, dataset.train if keeps_unfit else labelling.fitting
@@ -95,11 +100,13 @@ class SpeechSetup(RunSetup[SpeechRun]):
         same_on_all_hosts: dict[str, object] = {
             "the training utterances that they can read": data,
             "the validation utterances that they can read": dataset.fingerprints["valid"],
+            "the noise and the impulse responses": sounds,
             "the vocabulary": bundle.tokenizer.tokens,
             "the lexicon": zlib.crc32(repr(getattr(bundle.tokenizer, "entries", ())).encode()),
         }
         record = {
             "data": data,
+            "sounds": sounds,
             "inherited": self._start.inherited,
             **dataset.record,
             "longest_seconds": longest,
@@ -135,6 +142,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
             if hosts.is_main():
                 self.folder.save_vocabulary(self._bundle.tokenizer, self._bundle.lm)
                 update_inventory(self.folder.inventory, self._dataset, self._stamping, self.folder.resuming)
+        rate, seed = trainer.structure.model.sample_rate, self.config.seed
         return SpeechRun(
             config=self.config,
             folder=self.folder,
@@ -150,6 +158,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
             short_rows=self._short_rows,
             plan=self._plan,
             auxiliary_inputs=self._auxiliary_inputs,
+            augmenter=BatchAugmenter(self._augmentation, None, self._examples, rate, seed),
         )
 
     def _check_same_rows(self) -> None:

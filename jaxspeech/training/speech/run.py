@@ -25,6 +25,7 @@ from jaxspeech.training.accumulation import BatchShape, choose_accumulation
 from jaxspeech.training.loss_meter import LossValidator
 from jaxspeech.training.run import Run, Validator
 from jaxspeech.training.speech import summaries
+from jaxspeech.training.speech.augmenting import BatchAugmenter
 from jaxspeech.training.speech.auxiliary_inputs import AuxiliaryInputs
 from jaxspeech.training.speech.batching import announce_denominator, empty_row, evaluation_batches
 from jaxspeech.training.speech.config import SYNTHETIC_DIGITS, Config
@@ -49,6 +50,7 @@ class SpeechRun(Run):
     short_rows: ShortRows
     plan: BatchPlan
     auxiliary_inputs: AuxiliaryInputs
+    augmenter: BatchAugmenter
 
     def announce(self) -> None:
         data, longest = self.config.data, self.plan.buckets[-1]
@@ -59,6 +61,8 @@ class SpeechRun(Run):
         announce_denominator(self.structure.model, self.plan.buckets)
         if len(data.sets) > 1:
             _log.info("mixed: %s", self._mix)
+        if effects := self.augmenter.description:
+            _log.info("augmented with %s", effects)
         if data.valid is None and data.train != SYNTHETIC_DIGITS:
             self.dataset.announce_held_out()
         if data.durations == "manifest":
@@ -79,7 +83,7 @@ class SpeechRun(Run):
     def batches(self, after: Position, count: int) -> Generator[LoadedBatch, None, None]:
         parts = {each: self.trainer.accumulation(self._row(each)) for each in self.plan.buckets}
         rows = {each: self.trainer.placement.local_rows(each.rows, parts[each]) for each in parts}
-        loader = Loader(self.examples, self._rate, rows.__getitem__, self.auxiliary_inputs)
+        loader = Loader(self.examples, self._rate, rows.__getitem__, self._completed)
         threads = thread_count(self.config.data.workers)
         return loader.stream(itertools.islice(self.plan.after(after), count), threads)
 
@@ -115,6 +119,7 @@ class SpeechRun(Run):
             ("buckets", f"{buckets}; {self.plan.batches_in(0)} batches in the first epoch"),
             ("read", f"mono at {self._rate} Hz, on {thread_count(data.workers)} threads"),
             ("speeds", ", ".join(map(str, data.speeds))),
+            *([("augment", effects)] if (effects := self.augmenter.description) else []),
         ]
 
     def step_facts(self, loaded: LoadedBatch, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -164,6 +169,10 @@ class SpeechRun(Run):
 
     def picture_function(self, batch: Batch) -> Callable[[Parameters], Mapping[str, Images]]:
         return summaries.AttentionPictures(self.structure, batch)
+
+    def _completed(self, batch: Batch, position: Position) -> Batch:
+        # Augmenting comes last, because Whisper's windows are joined and timed on the clean audio.
+        return self.augmenter(self.auxiliary_inputs(batch, position), position)
 
     def _warn_of_gaps(self, step: int, numbers: np.ndarray, gaps: np.ndarray) -> None:
         if len(wide := np.flatnonzero(gaps > _WIDEST_GAP)):
