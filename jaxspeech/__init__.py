@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxspeech.api.evaluation import evaluate as evaluate
+    from jaxspeech.api.exporting import export_model as export_model
+    from jaxspeech.api.run import Run as Run
+    from jaxspeech.api.training import train as train
     from jaxspeech.core.errors import InputError as InputError
     from jaxspeech.core.keys import Keys as Keys, fold as fold
     from jaxspeech.core.model import Batch as Batch, Emissions as Emissions, Model as Model
@@ -12,7 +16,9 @@ if TYPE_CHECKING:
     from jaxspeech.core.shown import Histogram as Histogram, Images as Images, Sound as Sound, Table as Table
     from jaxspeech.core.term import Term as Term, global_value_and_grad as global_value_and_grad
     from jaxspeech.core.trainable import Losses as Losses, Rows as Rows, Trainable as Trainable
+    from jaxspeech.inference.encoder import Encoder as Encoder, load_encoder as load_encoder
     from jaxspeech.inference.recognizer import Recognizer as Recognizer, load as load
+    from jaxspeech.inference.recordings.sources import read_audio as read_audio
     from jaxspeech.inference.stream import Stream as Stream
     from jaxspeech.inference.transcript import (
         Alternative as Alternative,
@@ -33,6 +39,8 @@ if TYPE_CHECKING:
     from jaxspeech.ops.paths.graph import Graph as Graph
     from jaxspeech.ops.transducer.exact import rnnt_loss as rnnt_loss, tdt_loss as tdt_loss
     from jaxspeech.ops.transducer.pruned import pruned_rnnt_loss as pruned_rnnt_loss
+    from jaxspeech.report.error_rates import ErrorRates as ErrorRates
+    from jaxspeech.report.writing import write_report as write_report
     from jaxspeech.training.custom.fit import Fitted as Fitted, fit as fit
     from jaxspeech.training.custom.store import restore as restore
 
@@ -59,6 +67,14 @@ _HOMES = {
     "inference.recognizer": ("Recognizer", "load"),
     "inference.stream": ("Stream",),
     "inference.transcript": ("Alternative", "Notice", "Transcript", "Word"),
+    "inference.encoder": ("Encoder", "load_encoder"),
+    "inference.recordings.sources": ("read_audio",),
+    "report.error_rates": ("ErrorRates",),
+    "report.writing": ("write_report",),
+    "api.evaluation": ("evaluate",),
+    "api.exporting": ("export_model",),
+    "api.run": ("Run",),
+    "api.training": ("train",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -20,6 +20,7 @@ from jaxspeech.cli.huge_pages import restart_with_huge_pages
 from jaxspeech.cli.options import suggest_better_models
 from jaxspeech.cli.orbax_noise import mute_orbax
 from jaxspeech.core.errors import InputError, as_input_error
+from jaxspeech.io.messages import Printer
 
 _NAMES = (
     "train",
@@ -51,14 +52,6 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
 
-class _ToStandardError(logging.Handler):
-    """Prints log records to `sys.stderr`, looked up each time because the progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="jaxspeech", description="Speech recognition in JAX and Flax.")
     parser.add_argument("--version", action="version", version=f"jaxspeech {version('jaxspeech')}")
@@ -72,6 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "--deterministic", action="store_true", help="make a GPU repeat its results bit for bit"
             )
     options, rest = parser.parse_known_args(arguments)
+    options.as_typed = ["jaxspeech", *(sys.argv[1:] if arguments is None else arguments)]
     if options.command == "train" and not any(argument.startswith("-") for argument in rest):
         options.overrides = [*options.overrides, *rest]  # argparse omits overrides that follow a flag
     elif rest:
@@ -84,7 +78,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if options.command in ("train", "average", "landscape", "doctor"):  # the commands that use checkpoints
         mute_orbax()
-    _log.handlers, _log.propagate = [_ToStandardError()], False
+    _log.handlers, _log.propagate = [Printer()], False
+    level = _log.level
     _log.setLevel(logging.INFO)
     suggest_better_models(options)
     try:
@@ -105,6 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         _log.handlers, _log.propagate = [], True
+        _log.setLevel(level)
         if arguments is None:
             gc.freeze()  # This saves half a second of garbage collection when the process exits.
     return 1

@@ -13,10 +13,9 @@ from jaxspeech.cli.options import (
     add_channel_option,
     add_model_options,
     add_track_option,
-    new_folder,
 )
 from jaxspeech.core.errors import InputError
-from jaxspeech.io.files import user_path
+from jaxspeech.io.files import new_folder, user_path
 from jaxspeech.io.text_files import read_text
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from jaxspeech.cli.options import add_base_option, new_folder, positive
-from jaxspeech.io.files import user_path
+from jaxspeech.cli.options import add_base_option, positive
+from jaxspeech.io.files import new_folder, user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,9 +8,7 @@ from jaxspeech.cli.options import LANGUAGE_HELP, add_model_options, positive
 from jaxspeech.text.hotwords import read_hotwords
 
 if TYPE_CHECKING:
-    from jaxspeech.inference.evaluation import LanguageOf
     from jaxspeech.inference.recognizer import Recognizer
-    from jaxspeech.models.zoo import Bundle
 
 
 def add_decoding_options(parser: ArgumentParser) -> None:
@@ -53,47 +51,28 @@ def add_decoding_options(parser: ArgumentParser) -> None:
     add("--window-seconds", metavar="S", type=float, help=text)
 
 
-def open_bundle(options: Namespace) -> "Bundle":
-    from jaxspeech.core.policy import Precision
-    from jaxspeech.inference.replicas import choose_devices
-    from jaxspeech.models.zoo import open_model
+def open_recognizer(options: Namespace) -> "Recognizer":
+    from jaxspeech.inference.recognizer import load
 
-    # A mistyped option should fail before a model is downloaded.
-    Precision.parse(options.precision)
-    choose_devices(options.devices)
-    return open_model(options.model, options.base)
+    chosen = {name: getattr(options, name) for name in ("search", "beam", "base", "devices", "find_speech")}
+    keywords = chosen | search_keywords(options) | window_keywords(options)
+    return load(options.model, options.precision, hotwords=hotwords_of(options), **keywords)
 
 
-def recognizer_for(bundle: "Bundle", options: Namespace) -> "Recognizer":
-    from jaxspeech.core.policy import Precision
-    from jaxspeech.inference.recognizer import Recognizer
-    from jaxspeech.inference.search.options import choose_search
-    from jaxspeech.inference.search.words import WordOptions
-    from jaxspeech.inference.windows.options import WindowOptions
-
-    words, windows = WordOptions(**search_keywords(options)), WindowOptions(**window_keywords(options))
-    search = choose_search(
-        bundle, options.search, options.beam, read_hotwords(options.hotwords), words, windows
-    )
-    precision = Precision.parse(options.precision)
-    return Recognizer(bundle, precision, None, search, options.find_speech, options.devices)
-
-
-def language_of_rows(bundle: "Bundle", options: Namespace) -> "LanguageOf":
-    """Whisper follows the language that each row of a data set names, unless `--language` is given."""
-    from jaxspeech.models.whisper.config import WhisperConfig
-
-    follows = isinstance(bundle.config, WhisperConfig) and not options.language
-    return bundle.config.language_of_row if follows else None
+def hotwords_of(options: Namespace) -> list[str]:
+    """Returns the hotwords, which are read only once, as their file may be a pipe."""
+    if isinstance(options.hotwords, str):
+        options.hotwords = list(read_hotwords(options.hotwords) or ())
+    return list(options.hotwords)
 
 
 def window_keywords(options: Namespace) -> dict[str, Any]:
-    """Returns Whisper's options as keyword arguments for `jaxspeech.load` or `WindowOptions`."""
+    """Returns Whisper's options as keyword arguments for `jaxspeech.load`."""
     names = ("language", "task", "prompt", "timestamps", "sequential", "temperatures", "window_seconds")
     return {name: getattr(options, name) for name in names}
 
 
 def search_keywords(options: Namespace) -> dict[str, Any]:
-    """Returns the options for scoring words as keyword arguments for `jaxspeech.load` or `WordOptions`."""
+    """Returns the options for scoring words as keyword arguments for `jaxspeech.load`."""
     names = ("lm", "lexicon", "lm_weight", "word_score", "hotword_score", "n_best")
     return {name: getattr(options, name, None) for name in names}

@@ -10,20 +10,18 @@ from jaxspeech.cli.cluster import add_cluster_options, cluster_of
 from jaxspeech.cli.data_options import add_reading_options, read_data
 from jaxspeech.cli.decoding import (
     add_decoding_options,
-    language_of_rows,
-    open_bundle,
-    recognizer_for,
+    hotwords_of,
+    open_recognizer,
     search_keywords,
     window_keywords,
 )
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
 from jaxspeech.io.remote import is_remote
-from jaxspeech.text.hotwords import read_hotwords
 
 if TYPE_CHECKING:
     from jaxspeech.data.manifest import Manifest
-    from jaxspeech.models.zoo import Bundle
+    from jaxspeech.inference.recognizer import Recognizer
 
 _log = logging.getLogger(__name__)
 
@@ -45,9 +43,8 @@ def run(options: Namespace) -> int:
     from jaxspeech.training import hosts
 
     with cluster_of(options):
-        data, bundle = _read(options), open_bundle(options)
-        recognizer = recognizer_for(bundle, options)
-        folder = LabelFolder(user_path(options.output), data.utterances, _settings(bundle, options))
+        data, recognizer = _read(options), open_recognizer(options)
+        folder = LabelFolder(user_path(options.output), data.utterances, _settings(recognizer, options))
         folder.check()
         parts = folder.unfinished()
         hosts.wait_for_all()
@@ -59,7 +56,7 @@ def run(options: Namespace) -> int:
         folder.check_visible()
         own, failures = hosts.own_share(parts), []
         rows = [row for part in own for row in part.rows]
-        results = transcribed(recognizer, rows, language_of_rows(bundle, options))
+        results = transcribed(recognizer, rows)
         for count, part in enumerate(own, 1):
             failures += folder.write(part, results)
             _log.info("%s is done: %d of this host's %d", part.name, count, len(own))
@@ -86,7 +83,7 @@ def _read(options: Namespace) -> "Manifest":
     return data
 
 
-def _settings(bundle: "Bundle", options: Namespace) -> dict[str, Any]:
+def _settings(recognizer: "Recognizer", options: Namespace) -> dict[str, Any]:
     """Returns what decides the labels. The precision is left out, so that the hardware may change."""
     from jaxspeech.io.weights.adapter import fingerprint
 
@@ -96,6 +93,6 @@ def _settings(bundle: "Bundle", options: Namespace) -> dict[str, Any]:
             data.resolve() if is_remote(output) else Path(os.path.relpath(data.resolve(), output.resolve()))
         )
     chosen = {name: getattr(options, name) for name in ("audio_root", "search", "beam", "find_speech")}
-    chosen |= {"hotwords": list(read_hotwords(options.hotwords) or ())}
-    sources = {"data": str(data), "weights": fingerprint(bundle.parameters)}
+    chosen |= {"hotwords": hotwords_of(options)}
+    sources = {"data": str(data), "weights": fingerprint(recognizer.parameters)}
     return sources | chosen | search_keywords(options) | window_keywords(options)

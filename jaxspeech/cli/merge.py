@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from jaxspeech.cli.options import add_base_option, new_folder
+from jaxspeech.cli.options import add_base_option
 from jaxspeech.core.errors import InputError
+from jaxspeech.io.files import new_folder
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -3,10 +3,7 @@
 import logging
 import sys
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
-from pathlib import Path
 
-from jaxspeech.core.errors import InputError
-from jaxspeech.io.files import folder_names, user_path
 from jaxspeech.io.names import DEFAULT_MODEL
 
 MODEL_FORMS = (
@@ -56,13 +53,6 @@ def add_channel_option(parser: ArgumentParser) -> None:
 def add_track_option(parser: ArgumentParser) -> None:
     text = "use this sound track, counted from 0 (default: the one marked as the default, or else the first)"
     parser.add_argument("--track", metavar="N", type=natural, help=text)
-
-
-def new_folder(text: str, flag: str = "--output") -> Path:
-    path = user_path(text)
-    if path.is_file() or not path.name or folder_names(path):
-        raise InputError(f"{path}: already exists; give {flag} a new folder")
-    return path
 
 
 def positive(text: str) -> int:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxspeech.cli.data_options import add_reading_options, read_data
-from jaxspeech.cli.options import new_folder
 from jaxspeech.core.errors import InputError
-from jaxspeech.io.files import exists, user_path
+from jaxspeech.io.files import exists, new_folder, user_path
 
 if TYPE_CHECKING:
     from jaxspeech.data.utterance import Utterance

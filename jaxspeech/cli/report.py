@@ -1,12 +1,6 @@
 """Compare training runs on one self-contained HTML page."""
 
-import logging
 from argparse import ArgumentParser, Namespace
-
-from jaxspeech.core.errors import InputError, as_input_error
-from jaxspeech.io.files import make_folder, user_path, write_atomic
-
-_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,23 +11,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from jaxspeech.report.page import render
-    from jaxspeech.report.reading import read_run
+    from jaxspeech.report.writing import readable_runs, report_path, write_page
 
-    output = user_path(options.output)
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise InputError(f"{output}: give --output a file whose name ends in .html")
-    runs, problems = [], []
-    for name in options.runs:
-        try:
-            runs.append(read_run(user_path(name)))
-        except (InputError, OSError) as error:
-            problems.append(str(as_input_error(error)))
-            _log.error("%s", problems[-1])
+    output = report_path(options.output)
+    runs, problems = readable_runs(options.runs)
     if not runs:
         return 1
-    page = render(runs, problems)
-    make_folder(output.parent)
-    write_atomic(output, page.encode(errors="backslashreplace"))
+    write_page(output, runs, problems)
     print(f"The report is in {output}" + (f", without {len(problems)} of the folders" if problems else ""))
     return 1 if problems else 0

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from jaxspeech.cli.cluster import add_cluster_options, cluster_of
+from jaxspeech.core.errors import NeedsSettings
 
 if TYPE_CHECKING:
     from jaxspeech.training.run import ValidationResult
@@ -27,14 +28,16 @@ def run(options: Namespace) -> int:
     from jaxspeech.training.speech.config import read_config
 
     written = read_config(options.config, options.overrides)
-    config = written.config()
+    written.config()  # A mistyped key should fail before the slow imports, and before hosts are awaited.
 
+    from jaxspeech.api.training import train_as_written
     from jaxspeech.training import hosts
-    from jaxspeech.training.loop import train
-    from jaxspeech.training.speech.prepare import prepared
 
-    with cluster_of(options), written.locating(), prepared(config) as ready:
-        outcome = train(ready)
+    with cluster_of(options):
+        try:
+            ready, outcome = train_as_written(written)
+        except NeedsSettings as error:
+            raise error.with_remedy(f"run `{shlex.join([*options.as_typed, *error.overrides])}`") from None
     if outcome.signal:
         return _SIGNALLED + outcome.signal
     if hosts.is_main():

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from jaxspeech.cli.decoding import add_decoding_options, open_bundle, recognizer_for
+from jaxspeech.cli.decoding import add_decoding_options, open_recognizer
 from jaxspeech.cli.options import add_channel_option, add_track_option, positive
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
@@ -80,7 +80,7 @@ def _transcribed(inputs: "list[Input]", options: Namespace) -> Iterator[str | No
         return
     if len(inputs) == 1:
         check_readable(inputs[0])
-    results = recognizer_for(open_bundle(options), options).transcribe_each(each.clip for each in inputs)
+    results = open_recognizer(options).transcribe_each(each.clip for each in inputs)
     for each, result in zip(inputs, results, strict=True):
         if isinstance(result, InputError):
             _log.error("%s", each.explain(result))

@@ -19,7 +19,7 @@ _Capability = TypeVar("_Capability")
 
 
 class EncoderStates(NamedTuple):
-    """An encoder's output after any final norm, and the output of each of its layers."""
+    """The output after any final norm. `by_layer` has its stack's input, then each layer's output."""
 
     final: Padded
     by_layer: Float32[Array, "layer batch time width"]

@@ -1,6 +1,6 @@
 """The exceptions that are shown to the user as a one-line message, without a traceback."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -21,6 +21,24 @@ class Unavailable(OutOfReach):
     """A temporary failure, such as a lost host, a busy folder or a network error. A retry may succeed."""
 
     exit_status = 75
+
+
+class NeedsSettings(InputError):
+    """A fault that other config `settings` would mend, so that the caller can show its own call with them.
+
+    The message reads "`fault`; to `purpose`, <the remedy>; `otherwise`".
+    """
+
+    def __init__(self, fault: str, purpose: str, settings: Mapping[str, object], otherwise: str) -> None:
+        self._before, self.settings, self._after = f"{fault}; to {purpose}", dict(settings), otherwise
+        super().__init__(str(self.with_remedy(f"add {' '.join(self.overrides)}")))
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.settings.items()]
+
+    def with_remedy(self, remedy: str) -> InputError:
+        return InputError(f"{self._before}, {remedy}; {self._after}")
 
 
 def first_line(error: BaseException) -> str:

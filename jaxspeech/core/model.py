@@ -160,6 +160,11 @@ class Model(Trainable):
     @abstractmethod
     def loss_weights(self) -> Mapping[str, float]: ...
 
+    @property
+    def encoder_frame_seconds(self) -> float:
+        """The time between the encoder's frames, which a model may time its tokens more finely than."""
+        return self.frame_seconds
+
     def counts_in_step(self, batch: Batch, keys: Keys | None) -> dict[str, Count]:
         return self.counts(batch)
 

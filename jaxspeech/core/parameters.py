@@ -27,6 +27,10 @@ class Frozen(nnx.Variable[Array]):
     """A weight of the base model, which stays fixed while a LoRA adapter is trained."""
 
 
+class Pretrained(nnx.Module):
+    """A module that was loaded with trained weights. They are the base that a LoRA adapter leaves fixed."""
+
+
 class PolicyModule(nnx.Module):
     """A layer whose matrix products run in the dtype of its mixed-precision `policy`."""
 
@@ -61,14 +65,22 @@ def _dotted(path: Iterable[object]) -> str:
 
 
 class Structure(Generic[_Module]):
-    """A model's module graph and precision, without parameters. `bind` makes it a callable model."""
+    """A model's module graph and precision, without parameters. `bind` makes it a callable model.
+
+    With `keeps_policies`, the layers compute as those of `model` do, whatever `precision` is.
+    """
 
     def __init__(
-        self, model: _Module, precision: Precision | None = None, rematerialize: bool = False
+        self,
+        model: _Module,
+        precision: Precision | None = None,
+        rematerialize: bool = False,
+        keeps_policies: bool = False,
     ) -> None:
         self.precision = precision or Precision()
         self.model = nnx.clone(model)
-        _set_policies(self.model, self.precision)
+        if not keeps_policies:
+            _set_policies(self.model, self.precision)
         stacks = {path: node for path, node in modules_of(self.model, Stackable).items() if node.stacked}
         for stack in stacks.values():
             stack.rematerialize = rematerialize
@@ -122,6 +134,17 @@ class Structure(Generic[_Module]):
         generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
         mean, deviation = variable.initial
         return mean + deviation * generator.standard_normal(declared.shape, np.float32)
+
+
+def parameters_of(model: nnx.Module) -> Parameters:
+    """Returns the arrays that a model holds, by dotted name."""
+    return {_dotted(path): variable.get_value() for path, variable in nnx.to_flat_state(nnx.state(model))}
+
+
+def pretrained_parameters(model: nnx.Module) -> Parameters:
+    """Returns the arrays of a model's `Pretrained` modules, by their names in the whole model."""
+    prefixes = tuple(f"{path}." if path else "" for path in modules_of(model, Pretrained))
+    return {name: value for name, value in parameters_of(model).items() if name.startswith(prefixes)}
 
 
 def gathered(parameter: Array) -> Array:

@@ -73,7 +73,7 @@ class Sounds:
         return _read(row, replace(row.clip, start=start, end=start + seconds), sample_rate, length)
 
     def response(self, sample_rate: int, random: np.random.Generator) -> np.ndarray:
-        row = self.rows[random.integers(len(self.rows))]
+        row = self.rows[int(random.integers(len(self.rows)))]
         # The mix of an array's microphones is the response of no real place in the room.
         clip = replace(row.clip, channels=row.clip.channels or (0,))
         return _read(row, clip, sample_rate, _LONGEST_RESPONSE_SECONDS * sample_rate)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxspeech.data.audio import SPAN_SLACK_SECONDS, AudioError, AudioInfo, probe
 from jaxspeech.data.cache import DurationCache
-from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Clip, Part, Utterance
+from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance, is_in_memory
 from jaxspeech.io.files import as_path
 from jaxspeech.io.remote import is_remote
 from jaxspeech.text.quoting import quote
@@ -112,12 +112,12 @@ def _probed(rows: Sequence[Utterance]) -> Iterator[AudioInfo | str]:
 
 
 def _probe(row: Utterance, probe_file: Callable[[Path], AudioInfo]) -> AudioInfo | str:
-    command = row.part.command if row.part else None
     try:
-        if command or _is_remote(row):
-            return probe(Clip(row.audio, command=command))
+        if not row.is_in_a_file or _is_remote(row):
+            return probe(row.clip)
         return probe_file(row.audio)
     except AudioError as error:
-        if error.cause is None and not command and not as_path(row.source).is_absolute():
-            return f"{error.describe(row.source)} (looked beside the manifest)"
+        if error.cause is None and row.is_in_a_file and not as_path(row.source).is_absolute():
+            place = "in the working folder" if is_in_memory(row.manifest) else "beside the manifest"
+            return f"{error.describe(row.source)} (looked {place})"
         return error.describe(row.source)

@@ -4,17 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.audio import AudioError, audio_blocks
 from jaxspeech.data.columns import ColumnNames, matching, shown
 from jaxspeech.data.examples import without_wordy
 from jaxspeech.data.layouts.listing import Listing, ReadOptions
+from jaxspeech.data.layouts.python_rows import read_python_rows
 from jaxspeech.data.layouts.recognise import read_layout
 from jaxspeech.data.layouts.splits import Use
 from jaxspeech.data.lengths import measured, mismatch, worth_trusting
-from jaxspeech.data.utterance import Utterance
+from jaxspeech.data.utterance import Utterance, is_in_memory
 from jaxspeech.io.remote import is_remote
 from jaxspeech.text.quoting import quote
 
@@ -42,17 +43,21 @@ def read_manifest(
     use: Use | None = None,
     allow_commands: bool = False,
     options: ReadOptions | None = None,
+    rows: Any = None,
 ) -> Manifest:
     """Reads a data set and lists every bad row in one pass. Raises only if `path` is unusable as a whole.
 
     `durations="audio"` measures every file, and `"manifest"` trusts the durations that rows state. `"auto"`
     trusts them if opening every file would be slow and a sample agrees. If not `labelled`, no row needs a
-    text and every text is empty. `use` chooses among the splits of a corpus.
+    text and every text is empty. `use` chooses among the splits of a corpus. If Python code holds the
+    `rows`, then `path` is their `in_memory` name.
     """
     listing = Listing(labelled, use, allow_commands, options or ReadOptions())
     if (root := listing.options.audio_root) and not is_remote(root) and not root.is_dir():
         raise InputError(f"{root}: is given as the audio root, but is not a folder")
-    layout = read_layout(path, listing)
+    if rows is None and is_in_memory(path):
+        raise InputError(f"{path}: these rows were given to jaxspeech.train in Python, and only it has them")
+    layout = read_layout(path, listing) if rows is None else read_python_rows(path, rows, listing)
     stated = listing.finish(path)
     if durations == "auto":
         durations = "manifest" if worth_trusting(stated) else "audio"

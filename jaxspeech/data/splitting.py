@@ -13,7 +13,8 @@ from jaxspeech.data.utterance import Utterance
 from jaxspeech.text.quoting import quote_some
 
 # A run keeps the rule that it began with. Rule 1 held out a speaker only if within twice the share.
-NEWEST_RULE = 2
+# Rules 1 and 2 chose single utterances by their files' names, which audio in memory lacks.
+NEWEST_RULE = 3
 _MOST_HELD_OUT = 2000
 _LARGEST_SPEAKER = 0.2
 _MOST_NAMED = 8
@@ -57,7 +58,9 @@ def hold_out(utterances: Sequence[Utterance], share: float, rule: int = NEWEST_R
     if not reason and (held := _held_speakers(utterances, share, wanted, rule)) is not None:
         train, valid = _divided(utterances, held)
         return Split(train, valid, tuple(sorted({str(row.speaker) for row in valid})))
-    held = _nearest(_groups(utterances, _utterance_key), wanted, len(utterances) - 1)
+    held = _nearest(
+        _groups(utterances, _nameless_keys() if rule > 2 else _utterance_key), wanted, len(utterances) - 1
+    )
     return Split(*_divided(utterances, held), reason=reason or "the speakers are too few to spare one")
 
 
@@ -123,6 +126,20 @@ def _smallest(groups: Iterable[list[int]]) -> set[int]:
 def _utterance_key(row: Utterance) -> str:
     """Returns a key that copies of one row share, so that they stay on the same side of a split."""
     return f"{row.file_name} {row.text}"
+
+
+def _nameless_keys() -> Callable[[Utterance], str]:
+    """Returns a function like `_utterance_key`, whose keys stay the same if the audio files are renamed.
+
+    Different recordings of the same text and duration are numbered in the order in which they are met.
+    """
+    met = defaultdict[str, dict[str, int]](dict)
+
+    def key(row: Utterance) -> str:
+        files = met[said := f"{row.seconds:.3f} {row.text}"]
+        return f"{files.setdefault(row.file_name, len(files))} {said}"
+
+    return key
 
 
 def _divided(utterances: Sequence[Utterance], held: set[int]) -> tuple[list[Utterance], list[Utterance]]:

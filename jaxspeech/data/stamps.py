@@ -94,13 +94,13 @@ def replaced(before: np.ndarray, now: np.ndarray) -> np.ndarray:
 
 
 def _paths(rows: Sequence[Utterance]) -> list[str]:
-    """Returns each row's audio path, or "" if its audio comes from a shell command."""
+    """Returns each row's audio path, or "" if its audio is in memory or comes from a shell command."""
     paths = []
     for manifest, group in itertools.groupby(rows, attrgetter("manifest")):
         beside = f"{manifest.parent}/"
         for row in group:
             path = row.source if row.source.startswith(("/", "gs://")) else beside + row.source
-            paths.append("" if row.part and row.part.command else path)
+            paths.append(path if row.is_in_a_file else "")
     return paths
 
 

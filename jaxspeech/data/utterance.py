@@ -1,6 +1,7 @@
 """One row of a data set, whatever its layout, and the location of its audio."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Clip:
 
     `command` is a shell command that outputs the audio, as in a Kaldi `wav.scp` pipe; `path` is then the file
     that lists the command. `track` picks one of the file's sound tracks, from 0, and None means the default.
+    If the file is in memory, `content` returns its bytes, and `path` only names it.
     """
 
     path: Path
@@ -26,13 +28,14 @@ class Clip:
     channels: tuple[int, ...] = ()
     command: str | None = None
     track: int | None = None
+    content: Callable[[], bytes] | None = None
 
 
 class Part(NamedTuple):
     """The time span, in seconds, and the channels of a recording that an utterance uses.
 
     If a shell command outputs the recording, as in a Kaldi `wav.scp` pipe, `command` is that command and
-    `script` is the file that lists it.
+    `script` is the file that lists it. If the recording is in memory, `content` returns its bytes.
     """
 
     start: float = 0.0
@@ -40,6 +43,7 @@ class Part(NamedTuple):
     channels: tuple[int, ...] = ()
     command: str | None = None
     script: Path | None = None
+    content: Callable[[], bytes] | None = None
 
 
 class Utterance(NamedTuple):
@@ -73,7 +77,12 @@ class Utterance(NamedTuple):
     @property
     def clip(self) -> Clip:
         part = self.part or Part()
-        return Clip(self.audio, part.start, part.end, part.channels, part.command)
+        return Clip(self.audio, part.start, part.end, part.channels, part.command, content=part.content)
+
+    @property
+    def is_in_a_file(self) -> bool:
+        """Whether `audio` is the recording's path. It is not for audio from a command, or in memory."""
+        return not (self.part and (self.part.command or self.part.content))
 
     @property
     def file_name(self) -> str:
@@ -88,7 +97,7 @@ class Utterance(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{self.manifest}:{self.line}" if self.line else str(self.manifest)
+        return place_of(self.manifest, self.line)
 
     def duration_warning(self, actual: float) -> str | None:
         if abs(self.seconds - actual) > DURATION_SLACK_SECONDS:
@@ -97,3 +106,19 @@ class Utterance(NamedTuple):
                 f"lasts {actual:.2f} s; using the audio's"
             )
         return None
+
+
+def in_memory(name: str) -> Path:
+    """Returns what stands for a manifest's path, in a config too, when Python code holds the rows."""
+    return Path(f"<{name}>")
+
+
+def is_in_memory(manifest: Path) -> bool:
+    return (name := str(manifest)).startswith("<") and name.endswith(">")
+
+
+def place_of(manifest: Path, line: int = 0) -> str:
+    """Names a manifest and any line of it, as `a.jsonl:3`, or as `train[2]` for rows in memory."""
+    if is_in_memory(manifest):
+        return str(manifest)[1:-1] + (f"[{line - 1}]" if line else "")
+    return f"{manifest}:{line}" if line else str(manifest)

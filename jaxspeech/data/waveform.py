@@ -44,6 +44,12 @@ def resample_blocks(blocks: Iterable[np.ndarray], source_rate: int, target_rate:
 
 def as_waveform(samples: np.ndarray, source_rate: int, target_rate: int) -> np.ndarray:
     """Converts a user's float or PCM array, of one or more channels, to float32 mono at `target_rate`."""
+    samples = checked_samples(samples, source_rate)
+    return resample(Mixer(source_rate, samples.shape[1]).mix(samples), source_rate, target_rate)
+
+
+def checked_samples(samples: np.ndarray, source_rate: int) -> np.ndarray:
+    """Returns a user's array as float32 shaped (time, channel), or raises if it cannot be audio."""
     samples = np.asarray(samples)
     if samples.size == 0:
         raise InputError("the audio array holds no samples")
@@ -55,7 +61,7 @@ def as_waveform(samples: np.ndarray, source_rate: int, target_rate: int) -> np.n
     if isinstance(source_rate, numbers.Real) and source_rate < LOWEST_SAMPLE_RATE:
         raise InputError(f"a sample rate of {source_rate} is too low for speech; give it in hertz")
     _check_rates(source_rate)
-    return resample(Mixer(source_rate, samples.shape[1]).mix(samples), source_rate, target_rate)
+    return samples
 
 
 def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:

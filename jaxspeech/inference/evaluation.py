@@ -6,15 +6,12 @@ from functools import cached_property
 
 from jaxspeech.core.errors import InputError, OutOfReach, located
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.inference.recognizer import Recognizer
+from jaxspeech.inference.recognizer import Recognizer, languages_for
 from jaxspeech.inference.transcript import Transcript
 from jaxspeech.text.casing import DOTLESS_I, Case, without_greek_accents
 from jaxspeech.text.normalizer import Punctuation
 from jaxspeech.text.scoring import Score, score
 from jaxspeech.text.vocabulary import Tokenizer
-
-# For Whisper, it picks the language to decode in from the one that a row names.
-LanguageOf = Callable[[str | None], str] | None
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,9 @@ class Evaluation:
         return zip(self.utterances, self.references, self.hypotheses, strict=True)
 
 
-def transcribed(
-    recognizer: Recognizer, utterances: Sequence[Utterance], language_of: LanguageOf
-) -> Iterator[Transcript | InputError]:
+def transcribed(recognizer: Recognizer, utterances: Sequence[Utterance]) -> Iterator[Transcript | InputError]:
     """Yields each row's transcript or fault, and raises if the storage is out of reach."""
-    languages = [language_of(utterance.language) for utterance in utterances] if language_of else None
+    languages = languages_for(recognizer, (utterance.language for utterance in utterances))
     for result in recognizer.transcribe_each(
         (utterance.clip for utterance in utterances), language=languages
     ):
@@ -48,14 +43,11 @@ def transcribed(
 
 
 def evaluate(
-    recognizer: Recognizer,
-    utterances: Sequence[Utterance],
-    normalizer: Callable[[str], str],
-    language_of: LanguageOf = None,
+    recognizer: Recognizer, utterances: Sequence[Utterance], normalizer: Callable[[str], str]
 ) -> Evaluation:
     """Transcribes and normalises the utterances."""
     references, hypotheses, problems, scored = [], [], [], []
-    for utterance, result in zip(utterances, transcribed(recognizer, utterances, language_of), strict=True):
+    for utterance, result in zip(utterances, transcribed(recognizer, utterances), strict=True):
         if isinstance(result, InputError):
             problems.append(f"{utterance.where}: {result}")
         else:

@@ -16,14 +16,16 @@ from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
+from jaxspeech.data.audio_values import AudioInput, unwrapped
 from jaxspeech.data.pieces import Piece, cut_at_pauses, cut_spans, piece_seconds
 from jaxspeech.data.speech_finder import RATE as SPEECH_RATE, Speech, bridged, find_speech
 from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.inference.alignment.aligner import Aligner
+from jaxspeech.inference.embedding import Embedder, Layers
 from jaxspeech.inference.recordings.batches import Batcher
 from jaxspeech.inference.recordings.joins import Decoded, Heard, joined
 from jaxspeech.inference.recordings.pauses import skipped_stretches
-from jaxspeech.inference.recordings.sources import AudioInput, Recording, open_recording
+from jaxspeech.inference.recordings.sources import Recording, as_list, open_recording
 from jaxspeech.inference.replicas import Replicas, choose_devices
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.search.running import batch_decoder
@@ -42,6 +44,7 @@ from jaxspeech.inference.windows.reader import WindowReader
 from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.zoo import Bundle, open_model
+from jaxspeech.text.tokenizer import Tokenizer
 
 _READ_AHEAD_SECONDS = 1200
 # A model that takes pieces of any length hears shorter pauses than this, as it did in training.
@@ -51,7 +54,7 @@ _Numbered = Iterable[tuple[int, tuple[AudioInput, WindowOptions]]]
 
 
 class Recognizer:
-    """A loaded model that transcribes, streams and aligns audio. `jaxspeech.load` makes one."""
+    """A loaded model that transcribes, streams, aligns and embeds audio. `jaxspeech.load` makes one."""
 
     def __init__(
         self,
@@ -72,7 +75,8 @@ class Recognizer:
         self._windows = WindowReader(structure, search) if isinstance(search, WindowSearch) else None
         by_piece = search if isinstance(search, Search | LexiconSearch) else Search()
         self._decode = batch_decoder(structure, by_piece, bundle.tokenizer)
-        self._n_best = by_piece.n_best
+        self._search, self._n_best = search or by_piece, by_piece.n_best
+        self._embedder = Embedder(structure)
         self._streaming = StreamFunctions(structure, by_piece)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
@@ -90,7 +94,7 @@ class Recognizer:
         self._in_words = None
         if isinstance(search, WindowSearch):
             self._in_words = cache(lambda: variant(search.without_numerals()))
-        elif isinstance(by_piece, Search) and bundle.tokenizer.choices:
+        elif writes_phones(self):
             self._in_words = cache(lambda: variant(choose_search(bare)))
 
     def apply(self, parameters: Parameters, audio: Padded) -> Padded:
@@ -123,14 +127,13 @@ class Recognizer:
         task: _ForEach = None,
         prompt: _ForEach = None,
     ) -> list[Transcript]:
-        """Returns one transcript for each path or array, in order. Arrays need their `sample_rate`.
+        """Returns one transcript for each recording, in order. Arrays need their `sample_rate`.
 
+        A recording is a path, an array, a file's bytes, a file object, or a value or row of `datasets`.
         For Whisper, `language`, `task` and `prompt` override those of `load`. Each is one value for all the
         inputs, or a list with a value or None for each.
         """
-        if isinstance(audio, str | os.PathLike | np.ndarray | jax.Array):
-            raise InputError("transcribe takes a list; write transcribe([audio])")
-        transcripts = []
+        audio, transcripts = as_list(audio, "transcribe"), []
         for result in self.transcribe_each(audio, sample_rate, language=language, task=task, prompt=prompt):
             if isinstance(result, InputError):
                 raise result
@@ -146,11 +149,12 @@ class Recognizer:
         task: _ForEach = None,
         prompt: _ForEach = None,
     ) -> Iterator[Transcript | InputError]:
-        """Lazily yields a transcript for each path or array, in order. It takes `transcribe`'s arguments.
+        """Lazily yields a transcript for each recording, in order. It takes `transcribe`'s arguments.
 
         For an input that fails, the error is yielded, not raised, and the remaining inputs are still
         transcribed.
         """
+        audio = as_list(audio, "transcribe_each")
         inputs = enumerate(with_options(audio, language=language, task=task, prompt=prompt))
         run = partial(self._transcripts, sample_rate)
         if self._replicas:
@@ -162,14 +166,23 @@ class Recognizer:
         """Returns `text` with the time of each word in `audio`. An array needs its `sample_rate`."""
         if not isinstance(text, str):
             raise InputError("align takes one recording, and its transcript as a string")
-        recording = open_recording(audio, "audio", sample_rate, self.sample_rate)
+        once: Any = unwrapped(audio, "audio", sample_rate)  # A pipe could not be read twice.
+        recording = open_recording(once, "audio", None, self.sample_rate)
         wants_digits = self._windows and any(map(str.isdecimal, text))
         listener = self._in_words() if self._in_words and not wants_digits else self
         listener.parameters = self.parameters
-        hear = partial(
-            listener.transcribe, [audio], sample_rate, task="transcribe" if self._windows else None
-        )
+        hear = partial(listener.transcribe, [once], task="transcribe" if self._windows else None)
         return self._aligner(self.parameters, recording, text, lambda: hear()[0].words)
+
+    def embed(
+        self, audio: Iterable[AudioInput], sample_rate: int | None = None, layers: Layers = "last"
+    ) -> list[np.ndarray]:
+        """Returns the encoder's float32 states for each recording, in any of `transcribe`'s forms.
+
+        They are shaped (frame, width) if `layers` is "last" or a number, and (layer, frame, width) if it is
+        "all" or a list. Layers are numbered as transformers' `hidden_states` are, from the stack's input.
+        """
+        return self._embedder(self.parameters, audio, sample_rate, layers)
 
     def _transcripts(
         self, sample_rate: int | None, parameters: Parameters, inputs: _Numbered, is_over: Event
@@ -190,9 +203,10 @@ class Recognizer:
         for index, (source, options) in inputs:
             if not self._windows:
                 options.refuse(self._family)
-            # Opening an array resamples it, so the detector shares the model's copy if their rates agree.
-            opened = cache(partial(open_recording, source, f"audio[{index}]", sample_rate))
             try:
+                once = unwrapped(source, name := f"audio[{index}]", sample_rate)
+                # Opening an array resamples it, so the detector shares the model's copy if their rates agree.
+                opened = cache(partial(open_recording, once, name, None))
                 recording = opened(self.sample_rate)
                 speech = find_speech(opened(SPEECH_RATE).blocks()) if self._finds_speech else None
                 if self._windows:
@@ -243,6 +257,23 @@ class Recognizer:
         texts = [(text.score, [span.word for span in text.spans]) for text in decoded.texts]
         tokens = None if texts else partial(timed_tokens, decoded.emissions, *timing)
         return Heard(start, end, timed_words(decoded, *timing), texts, tokens)
+
+
+def vocabulary_of(recognizer: Recognizer) -> Tokenizer:
+    return recognizer._tokenizer
+
+
+def writes_phones(recognizer: Recognizer) -> bool:
+    """Whether the model's tokens are a lexicon's units, and its search does not turn them into words."""
+    return isinstance(recognizer._search, Search) and bool(recognizer._tokenizer.choices)
+
+
+def languages_for(recognizer: Recognizer, named: Iterable[str | None]) -> list[str] | None:
+    """Returns the language in which to decode each row of a data set, or None if the rows have no say."""
+    search = recognizer._search
+    if isinstance(search, WindowSearch) and search.follows_rows:
+        return list(map(search.config.language_of_row, named))
+    return None
 
 
 def _groups(items: Iterable[Piece | Decoded], samples: int) -> Iterator[list[Piece | Decoded]]:
@@ -296,6 +327,7 @@ def load(
     options after it are Whisper's, and docs/whisper.md explains them.
     """
     parsed = Precision.parse(precision)
+    choose_devices(devices)  # A mistyped option should fail before a model is downloaded.
     bundle = open_model(os.fspath(name), None if base is None else os.fspath(base))
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
     windows = WindowOptions(language, task, prompt, timestamps, sequential, temperatures, window_seconds)

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import Literal
+from typing import Any, Literal
 
 from jaxspeech.core.model import Emissions
 from jaxspeech.core.policy import Precision
 from jaxspeech.decode.lexicon_search import Found
 from jaxspeech.text.marks import spoken_length
+from jaxspeech.text.markup import joined, table, tag
 from jaxspeech.text.tokenizer import Tokenizer, WordSpan
 
 NOT_FINITE = "the model's output is not finite"
@@ -63,6 +64,25 @@ class Transcript:
     notices: tuple[Notice, ...] = ()
     language: str | None = None
     segments: tuple[Word, ...] = ()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython shows each transcript of a list with this, so that word times do not bury the texts."""
+        facts = [repr(self.text), f"{len(self.words)} words", *([self.language] if self.language else [])]
+        printer.text(f"<Transcript {', '.join(facts)}>")
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (each.word, f"{each.start:.2f}", f"{each.end:.2f}", f"{each.confidence:.2f}")
+            for each in self.words
+        ]
+        times = table(("Word", "Start", "End", "Confidence"), rows)
+        notices = (
+            f"{each.start:.1f} to {each.end:.1f} s {each.kind}: {each.reason}" for each in self.notices
+        )
+        details = tag(
+            "details", tag("summary", f"{len(rows)} words"), times, *(tag("p", each) for each in notices)
+        )
+        return str(joined([tag("p", self.text, attributes={"dir": "auto"}), details]))
 
 
 @dataclass(frozen=True)

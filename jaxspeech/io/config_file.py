@@ -3,6 +3,7 @@
 Values stay text until the key's type is known, so `1e-4` is a number and `no` can be a path.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,10 +45,18 @@ class WrittenConfig(Generic[_Settings]):
             raise InputError(f"{override!r} is not of the form key=value")
         _check_key(key, "command line")
         value = None if text in _NULLS else text
-        self.values[key] = _value(compose_yaml(text, key), key) if text.startswith("[") else value
-        self.places[key] = "command line"
-        for rival in rivals.get(key, ()) if value else ():
-            if self.places.get(rival) != "command line":
+        self.set(
+            key,
+            _value(compose_yaml(text, key), key) if text.startswith("[") else value,
+            "command line",
+            rivals,
+        )
+
+    def set(self, key: str, value: object, place: str, rivals: Mapping[str, Sequence[str]]) -> None:
+        """Sets a key from `place`, and drops those of its `rivals` that were set anywhere else."""
+        self.values[key], self.places[key] = value, place
+        for rival in rivals.get(key, ()) if value is not None else ():
+            if self.places.get(rival) != place:
                 self.values.pop(rival, None)
 
     @contextmanager
@@ -95,6 +104,21 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         key = f"{prefix}{name}"
         values |= flattened(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
     return values
+
+
+def plain_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns settings from Python by dotted key, with paths as text and NumPy's values as Python's."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    if not isinstance(settings, Mapping | None):
+        raise InputError("settings must be a dict of config keys, as in {'train.steps': 100}")
+    return {key: plain(value) for key, value in flattened(settings or {}).items()}
 
 
 def _check_key(key: str, place: str) -> None:

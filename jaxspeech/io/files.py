@@ -81,6 +81,13 @@ def folder_names(path: Path) -> list[str]:
     return []
 
 
+def new_folder(text: str, flag: str = "--output") -> Path:
+    path = user_path(text)
+    if path.is_file() or not path.name or folder_names(path):
+        raise InputError(f"{path}: already exists; give {flag} a new folder")
+    return path
+
+
 def make_folder(path: Path) -> None:
     if not is_remote(path):  # a bucket has no folders, only names
         path.mkdir(parents=True, exist_ok=True)

@@ -137,8 +137,8 @@ class SanmEncoder(nnx.Module):
 
     def run(self, placed: Padded, keys: Keys | None, visible: Visible) -> EncoderStates:
         first = self.first(placed.with_values(placed.filled()), fold(keys, "first"), visible)
-        final, later = run_stacked(self.blocks, first, fold(keys, "blocks"), self.config.layer_drop, visible)
-        return EncoderStates(final, jnp.concatenate([first.values[None], later])).with_final(self.norm)
+        states = run_stacked(self.blocks, first, fold(keys, "blocks"), self.config.layer_drop, visible)
+        return states.with_final(self.norm)
 
     def after(
         self, past: Float32[Array, "layer batch cached double_width"], placed: Padded, visible: Visible

@@ -29,6 +29,8 @@ def run_stacked(
 ) -> EncoderStates:
     """Runs stacked layers in turn, each as `block(inputs, keys, *context)`, and returns every layer's output.
 
+    The stack's input comes before those outputs.
+
     In training, each layer is skipped with probability `layer_drop`, for the whole batch at once. Under
     `jit`, the outputs of the inner layers cost no memory unless the caller uses them.
     """
@@ -39,8 +41,8 @@ def run_stacked(
             outputs = jnp.where(jax.random.bernoulli(layer_keys.shared, layer_drop), values, outputs)
         return outputs, outputs
 
-    final, by_layer = scan_layers(blocks, layer, inputs.filled(), keys)
-    return EncoderStates(Padded(final, inputs.lengths), by_layer)
+    final, by_layer = scan_layers(blocks, layer, first := inputs.filled(), keys)
+    return EncoderStates(Padded(final, inputs.lengths), jnp.concatenate([first[None], by_layer]))
 
 
 def scan_layers(

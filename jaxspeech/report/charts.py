@@ -1,7 +1,7 @@
 """Draws the report's charts as SVG: one chart for each metric, with a curve for each run."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -32,12 +32,17 @@ def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
-def charts(runs: Sequence[RunView]) -> Iterator[tuple[str, bytes]]:
-    """Yields a title and an SVG chart for each recorded metric, and for each term of a multi-term loss."""
+def charts(runs: Sequence[RunView], only: Container[str] | None = None) -> Iterator[tuple[str, bytes]]:
+    """Yields a title and an SVG chart for each recorded metric, and for each term of a multi-term loss.
+
+    `only` limits them to those metrics.
+    """
     terms = [[key for key in run.series if key.startswith("loss_") and key not in _TITLES] for run in runs]
     more = {key: f"Loss: {key.removeprefix('loss_')}" for keys in terms if len(keys) > 1 for key in keys}
     for key, title in (_TITLES | more).items():
         values = [run.series[key].values for run in runs if key in run.series]
+        if only is not None and key not in only:
+            continue
         if values and not (key == "loss_scale" and all((each == 1).all() for each in values)):
             yield title, _chart(runs, key)
 

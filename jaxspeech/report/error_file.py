@@ -50,7 +50,8 @@ def write_error_file(path: Path, evaluation: Evaluation, found: dict[str, Any]) 
     commonest confusions in `found` (the dict that `evaluate --json` prints), then each utterance with errors.
     """
     as_json = path.suffix.lower() == ".jsonl"
-    lines = (_record(*row) for row in evaluation.rows()) if as_json else _text_lines(evaluation, found)
+    records = (json.dumps(row_record(*row), ensure_ascii=False) for row in evaluation.rows())
+    lines = records if as_json else _text_lines(evaluation, found)
     content = (f"{line}\n".encode(errors="backslashreplace") for line in lines)
     write_atomic(path if is_remote(path) else path.resolve(), *content)
 
@@ -72,9 +73,9 @@ def _is_part_of(path: Path, data: Path) -> bool:
     return path.samefile(data) or (not path.stat().st_size and data.resolve() in path.resolve().parents)
 
 
-def _record(utterance: Utterance, reference: str, hypothesis: str) -> str:
+def row_record(utterance: Utterance, reference: str, hypothesis: str) -> dict[str, Any]:
     pairs = aligned_words(reference, hypothesis)
-    record = {
+    return {
         **count_edits(pairs)._asdict(),
         "words": sum(pair.said is not None for pair in pairs),
         "id": utterance.id,
@@ -84,7 +85,6 @@ def _record(utterance: Utterance, reference: str, hypothesis: str) -> str:
         "hypothesis": hypothesis,
         "alignment": pairs,
     }
-    return json.dumps(record, ensure_ascii=False)
 
 
 def _text_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str]:

@@ -6,11 +6,13 @@ from datetime import timedelta
 import numpy as np
 
 from jaxspeech.report.charts import charts, colour
-from jaxspeech.report.markup import Markup, image, joined, styled, table, tag
 from jaxspeech.report.reading import RunView
-from jaxspeech.report.utterances import utterance
+from jaxspeech.report.utterances import aligned_in_line, utterance
+from jaxspeech.text.markup import Markup, image, joined, styled, table, tag
 
 _MOST_SKIPS = 30
+_WORST_IN_OVERVIEW = 3
+_COLUMNS = ("Run", "Steps", "Skipped", "Last loss", "Best validation", "Throughput", "Time in steps")
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxspeech report</title>
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -39,10 +41,9 @@ def render(runs: Sequence[RunView], problems: Sequence[str] = ()) -> str:
         tag("figure", tag("figcaption", title), image("image/svg+xml", svg, title))
         for title, svg in charts(runs)
     )
-    columns = ("Run", "Steps", "Skipped", "Last loss", "Best validation", "Throughput", "Time in steps")
     sections = [
         tag("h1", "jaxspeech report"),
-        table(columns, [(_name(runs, index), *_figures(run)) for index, run in enumerate(runs)]),
+        table(_COLUMNS, [(_name(runs, index), *_figures(run)) for index, run in enumerate(runs)]),
         *(tag("p", f"Left out: {problem}") for problem in problems),
         tag("h2", "Curves"),
         styled("div", "charts", *figures),
@@ -52,6 +53,22 @@ def render(runs: Sequence[RunView], problems: Sequence[str] = ()) -> str:
         *_lineage(runs),
     ]
     return f"{_HEAD}{joined(sections)}</html>\n"
+
+
+def overview(run: RunView) -> Markup:
+    """Returns a run's figures, main curves and worst validation utterances, for a notebook's cell."""
+    curves = (
+        tag("div", tag("div", title), image("image/svg+xml", svg, title), attributes={"style": "width: 20em"})
+        for title, svg in charts([run], ("loss", "valid_wer", "valid_loss"))
+    )
+    worst = [[aligned_in_line(row["reference"], row["hypothesis"])] for row in run.worst[:_WORST_IN_OVERVIEW]]
+    return joined(
+        [
+            table(_COLUMNS, [(_name([run], 0), *_figures(run))]),
+            tag("div", *curves, attributes={"style": "display: flex; flex-wrap: wrap"}),
+            table([f"The worst validation utterances at step {run.validated_step}"], worst) if worst else "",
+        ]
+    )
 
 
 def _name(runs: Sequence[RunView], index: int) -> Markup:

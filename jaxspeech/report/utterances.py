@@ -12,7 +12,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.data.audio import read_start
 from jaxspeech.data.utterance import Clip
 from jaxspeech.io.files import as_path
-from jaxspeech.report.markup import Markup, embedded, styled, tag
+from jaxspeech.text.markup import Markup, embedded, joined, styled, tag
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.scoring import aligned_words
 
@@ -31,12 +31,24 @@ def utterance(row: Mapping[str, Any]) -> Markup:
     return styled("div", "utterance", styled("div", "clip", *_sound(row)), tag("div", labels, *pairs))
 
 
+def aligned_in_line(reference: str, hypothesis: str) -> Markup:
+    """Returns the words with no need of a style sheet: those missed struck out, and wrong ones underlined."""
+    parts: list[object] = []
+    for said, heard in aligned_words(reference, hypothesis):
+        marked = [tag(name, word) for name, word in (("del", said), ("ins", heard)) if word]
+        for word in [said] if said == heard else marked:
+            parts += [word, " "]
+    return tag("div", joined(parts), attributes={"dir": "auto", "style": "text-align: start"})
+
+
 def _sound(row: Mapping[str, Any]) -> tuple[Markup, Markup]:
     """Returns an HTML audio player for a validation utterance, and a caption with its file name.
 
     If the audio cannot be played, a note that says why takes the player's place.
     """
     name = row["audio"].rpartition("/")[2]
+    if row.get("in_memory"):
+        return _faint("The audio was in memory, and was not kept."), _faint(name)
     if row.get("piped"):
         return _faint("The audio comes from a command, which a report never runs."), _faint(name)
     try:

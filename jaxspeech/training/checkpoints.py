@@ -149,7 +149,14 @@ def checksums(arrays: dict[str, Any]) -> dict[str, int]:
 
 @jax.jit
 def _word_sums(leaves: tuple[Array, ...]) -> list[Array]:
-    return [jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in leaves]
+    return [_words(leaf).sum(dtype=jnp.uint32) for leaf in leaves]
+
+
+def _words(leaf: Array) -> Array:
+    """Returns an array's bits as unsigned integers. A user's optimiser may hold keys, flags or halves."""
+    if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(leaf)
+    return leaf if leaf.dtype == bool else leaf.view(f"uint{8 * min(leaf.dtype.itemsize, 4)}")
 
 
 def storage_cause(error: Exception) -> str:

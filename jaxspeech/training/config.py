@@ -128,7 +128,3 @@ class Settings:
     train: LoopConfig = field(default_factory=LoopConfig)
     lora: Lora = field(default_factory=Lora)
     summaries: SummaryConfig = field(default_factory=SummaryConfig)
-
-    def __post_init__(self) -> None:
-        if self.lora.rank and self.init is None:
-            raise ValueError("lora.rank needs a model to adapt; add init=MODEL")

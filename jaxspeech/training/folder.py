@@ -112,6 +112,17 @@ class RunFolder:
         if self.resuming and self.record.get(key) != value:
             raise self.refusal(difference)
 
+    def check_same_parts(self, parts: Mapping[str, object]) -> None:
+        """When resuming, raises unless the user's own parts are those that the run began with.
+
+        `parts` has an entry of run.json for each keyword that takes such a part, which is None if not given.
+        """
+        for name, now in parts.items():
+            given = f"`{name}` was given to it in Python"
+            if self.record.get(name) is None:
+                self.check_unchanged(name, now, f"it began with no `{name}` of your own")
+            self.check_unchanged(name, now, f"{given}, and is now {'missing' if now is None else 'another'}")
+
     def check_can_continue(self, steps: int, adapter: Adapter | None) -> None:
         if steps < (done := max(self.saved_steps, default=0)):
             raise InputError(f"{self.path}: is at step {done}, past the {steps} steps asked for")

@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 class Outcome:
     """How a run ended: the saved model's validation result, if any, or the signal that stopped it."""
 
+    step: int
     validation: ValidationResult | None = None
     signal: int = 0
 
@@ -81,10 +82,10 @@ class _Loop:
             saved = f"step {self._step} is saved; the same command resumes from it"
             name = signal.Signals(self._signal).name
             _log.warning("%s: %s", name, saved if self._step else "no step taken")
-            return Outcome(signal=self._signal)
+            return Outcome(self._step, signal=self._signal)
         self._settle_model(already_saved=self._step > began_at)
         run.conclude()
-        return Outcome(self._validation.latest)
+        return Outcome(self._step, self._validation.latest)
 
     def _check_profile(self) -> None:
         if (steps := self._settings.profile) and (steps[1] <= self._step or steps[0] > self._run.steps):

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.parameters import Frozen, Structure, modules_of
 from jaxspeech.io.names import lasting_name
-from jaxspeech.io.weights.adapter import Adapter, fingerprint
+from jaxspeech.io.weights.adapter import BASE_IN_MODEL, Adapter, fingerprint
 from jaxspeech.nn.layers import Linear
 from jaxspeech.nn.lora import adapted, is_low_rank, merged
 from jaxspeech.training.config import Settings
@@ -77,5 +77,5 @@ def start_lora(
     parameters |= structure.initialize(config.seed, shapes) | before
     held = structure.trainable() | (parameters.keys() - from_base)
     used = {name: value for name, value in parameters.items() if name not in held}
-    base = earlier.base if earlier else lasting_name(str(config.init))
+    base = BASE_IN_MODEL if config.init is None else earlier.base if earlier else lasting_name(config.init)
     return parameters, Adapter(lora, base, fingerprint(used), frozenset(held))

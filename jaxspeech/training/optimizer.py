@@ -1,17 +1,21 @@
-"""The AdamW optimiser with gradient clipping, and its learning-rate schedules."""
+"""The optimiser, which is AdamW or the user's own behind gradient clipping, and learning-rate schedules."""
 
 import logging
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.training.config import OptimizerConfig
 
 _log = logging.getLogger(__name__)
 
 Schedule = Callable[[Array], Array]
+# A whole optimiser, or a function such as `optax.lion` that makes one from the run's schedule.
+OwnOptimizer: TypeAlias = optax.GradientTransformation | Callable[[Schedule], optax.GradientTransformation]
 
 
 def make_schedule(config: OptimizerConfig, steps: int) -> Schedule:
@@ -44,9 +48,23 @@ def warn_of_long_warmup(config: OptimizerConfig, steps: int) -> None:
         )
 
 
-def make_optimizer(config: OptimizerConfig, schedule: Schedule) -> optax.GradientTransformation:
-    """Returns gradient clipping followed by AdamW, with weight decay on kernels only."""
-    adamw = optax.adamw(
+def make_optimizer(
+    config: OptimizerConfig, schedule: Schedule, own: OwnOptimizer | None = None
+) -> optax.GradientTransformationExtraArgs:
+    """Returns gradient clipping followed by the user's `own` optimiser, or else by AdamW."""
+    optimizer = _adamw(config, schedule) if own is None else own(schedule) if callable(own) else own
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise InputError(
+            f"the optimizer function returned {type(optimizer).__name__}, not an optax optimiser"
+        )
+    by_value = [optax.clip(config.clip_value)] if config.clip_value else []
+    by_norm = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    return optax.chain(*by_value, by_norm, optimizer)
+
+
+def _adamw(config: OptimizerConfig, schedule: Schedule) -> optax.GradientTransformation:
+    """Returns AdamW, with weight decay on kernels only."""
+    return optax.adamw(
         schedule,
         config.beta1,
         config.beta2,
@@ -54,6 +72,3 @@ def make_optimizer(config: OptimizerConfig, schedule: Schedule) -> optax.Gradien
         weight_decay=config.weight_decay,
         mask=lambda parameters: {name: name.endswith("kernel") for name in parameters},
     )
-    by_value = [optax.clip(config.clip_value)] if config.clip_value else []
-    by_norm = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
-    return optax.chain(*by_value, by_norm, adamw)

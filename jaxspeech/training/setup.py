@@ -17,6 +17,7 @@ from jaxspeech.training.config import Settings
 from jaxspeech.training.folder import RunFolder, locked_by_main_host
 from jaxspeech.training.lora import InitialWeights, start_lora
 from jaxspeech.training.optimizer import warn_of_long_warmup
+from jaxspeech.training.own_parts import OwnParts
 from jaxspeech.training.run import Run
 from jaxspeech.training.trainer import Trainer
 
@@ -40,8 +41,8 @@ class RunSetup(ABC, Generic[_Run]):
 
     folder_type: type[RunFolder]
 
-    def __init__(self, config: Settings) -> None:
-        self.config = config
+    def __init__(self, config: Settings, own: OwnParts) -> None:
+        self.config, self._own = config, own
 
     @contextmanager
     def prepared(self) -> Iterator[_Run]:
@@ -72,10 +73,14 @@ class RunSetup(ABC, Generic[_Run]):
             model = adapted(model, adapter.lora) if adapter else model
             structure = Structure(model, precision, config.train.rematerialize)
         folder.check_hosts_agree(config, same_on_all_hosts, adapter)
-        warn_of_long_warmup(config.optimizer, steps)
+        if not (self._own.schedule or self._own.sets_its_own_rate):
+            warn_of_long_warmup(config.optimizer, steps)
         self.synchronize(structure, parameters)
-        trainer = Trainer(structure, parameters, config, steps)
-        folder.begin(config, adapter, record)
+        trainer = Trainer(structure, parameters, config, steps, own=self._own)
+        own = self._own.record(trainer.state.optimizer)
+        with hosts.together():
+            folder.check_same_parts(own)
+        folder.begin(config, adapter, record | own)
         return self.make_run(trainer, steps, adapter)
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 
 class StopSignals:
@@ -29,3 +29,9 @@ class StopSignals:
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
         self.received = self.received or number
+
+
+def take_usual_effect(number: int) -> NoReturn:
+    """Raises again a signal that a run has deferred, and exits even if the program's handler does not."""
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)

@@ -1,7 +1,7 @@
 """The training step, as a pure function, and the state that it carries from one step to the next."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import jmp
 import optax
 from jaxtyping import Array, Bool
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.parameters import Parameters, Structure, gathered
 from jaxspeech.core.term import weighted_loss
@@ -19,6 +20,7 @@ from jaxspeech.nn.lora import with_dropout
 from jaxspeech.ops.update import updated_if
 from jaxspeech.training.monitor.gradients import layer_squares
 from jaxspeech.training.optimizer import Schedule
+from jaxspeech.training.own_parts import ExtraLoss, extra_terms
 
 _FIRST_SCALE = 2.0**15
 _LARGEST_SCALE = 2.0**24
@@ -64,12 +66,15 @@ def initial_state(
 
 @dataclass(frozen=True)
 class TrainStep:
+    """The training step. `schedule` is only logged, and is None if the optimiser keeps its rate to itself."""
+
     structure: Structure[Any]
-    optimizer: optax.GradientTransformation
-    schedule: Schedule
+    optimizer: optax.GradientTransformationExtraArgs
+    schedule: Schedule | None
     seed: int
     mesh: jax.sharding.AbstractMesh
     lora_dropout: float
+    extra_losses: Mapping[str, ExtraLoss] = field(default_factory=dict)
 
     def train_step(
         self, state: TrainState, frozen: Parameters, micro_batches: Any
@@ -81,10 +86,10 @@ class TrainStep:
         """
         model: Trainable = self.structure.bind(state.trained | frozen)
         whole = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), micro_batches)
-        counts = model.counts_in_step(whole, self._keys(state, whole))
+        counts = self._counts(model, whole, self._keys(state, whole))
         with jax.sharding.use_abstract_mesh(self.mesh):
             scaled, losses = self._accumulate(state, frozen, micro_batches, counts)
-        loss = weighted_loss(losses.terms, counts, model.loss_weights())
+        loss = self._loss(model, losses, counts)
         gradients = scaled
         if self.structure.precision.needs_loss_scale:
             gradients = jax.tree.map(lambda gradient: gradient / state.loss_scale.scale, scaled)
@@ -101,14 +106,28 @@ class TrainStep:
             "grad_norm": norm,
             "squared_norms": squares,
             "layer_squares": layer_squares(gradients, self.structure.is_stacked, wanted=~finite),
-            "learning_rate": self.schedule(state.updates),
+            **({"learning_rate": jnp.float32(self.schedule(state.updates))} if self.schedule else {}),
             "loss_scale": state.loss_scale.scale,
             "skipped": ~applied,
             **model.row_facts(whole),
         }
         if losses.gaps is not None:
             metrics["gaps"] = losses.gaps
-        return self._advance(state, gradients, finite, applied), metrics, scaled
+        return self._advance(state, gradients, loss, finite, applied), metrics, scaled
+
+    def _counts(self, model: Trainable, batch: Any, keys: Keys) -> dict[str, Count]:
+        counts = model.counts_in_step(batch, keys)
+        if taken := sorted(self.extra_losses.keys() & {*counts, "scale"}):
+            raise InputError(
+                f"loss_{taken[0]} is already a metric of this run; give the extra loss another name"
+            )
+        extra = extra_terms(self.extra_losses, model, batch, keys)
+        return counts | {name: term.count for name, term in extra.items()}
+
+    def _loss(self, model: Trainable, losses: Losses, counts: dict[str, Count]) -> Scalar:
+        own = model.loss_weights()
+        weights = {name: 1.0 if name in self.extra_losses else own[name] for name in losses.terms}
+        return weighted_loss(losses.terms, counts, weights)
 
     def _accumulate(
         self, state: TrainState, frozen: Parameters, micro_batches: Any, counts: dict[str, Count]
@@ -120,7 +139,8 @@ class TrainStep:
             keys = self._keys(state, batch)
             model = self._bind(with_dropout(trained, self.lora_dropout, keys) | frozen)
             losses = model.loss_in_step(batch, keys, state.step, survey)
-            return state.loss_scale.scale * weighted_loss(losses.terms, counts, model.loss_weights()), losses
+            losses = replace(losses, terms=losses.terms | extra_terms(self.extra_losses, model, batch, keys))
+            return state.loss_scale.scale * self._loss(model, losses, counts), losses
 
         gradient_of: Callable[[Parameters, Any], tuple[Parameters, Losses]] = jax.grad(share, has_aux=True)
         if single:  # this avoids holding a second copy of the gradients
@@ -153,9 +173,11 @@ class TrainStep:
     def _keys(self, state: TrainState, batch: Any) -> Keys:
         return Keys.derive(self.seed, state.step, batch.numbers)
 
-    def _advance(self, state: TrainState, gradients: Parameters, finite: Array, applied: Array) -> TrainState:
+    def _advance(
+        self, state: TrainState, gradients: Parameters, loss: Scalar, finite: Array, applied: Array
+    ) -> TrainState:
         def update(old: tuple[Parameters, Any]) -> tuple[Parameters, Any]:
-            updates, optimizer = self.optimizer.update(gradients, old[1], old[0])
+            updates, optimizer = self.optimizer.update(gradients, old[1], old[0], value=loss)
             return optax.apply_updates(old[0], updates), optimizer
 
         trained, optimizer = updated_if(applied, update, (state.trained, state.optimizer))

@@ -18,6 +18,7 @@ from jaxspeech.training.memory import if_out_of_memory, trim_heap
 from jaxspeech.training.mesh import Placement
 from jaxspeech.training.monitor.flops import count_flops
 from jaxspeech.training.optimizer import make_optimizer, make_schedule
+from jaxspeech.training.own_parts import OwnParts
 from jaxspeech.training.step import TrainState, TrainStep, initial_state
 
 _HALVES = {"bf16": jnp.bfloat16, "f16": jnp.float16}
@@ -49,7 +50,9 @@ class Trainer:
         config: Settings,
         steps: int,
         devices: Sequence[Any] | None = None,
+        own: OwnParts | None = None,
     ) -> None:
+        own = own or OwnParts()
         self.structure = structure
         self.placement = placement = Placement(devices, config.train.sharding == "fsdp")
         trainable = structure.trainable(config.train.freeze)
@@ -60,15 +63,16 @@ class Trainer:
             placed = {name: placement.put_parameter(parameters.pop(name)) for name in list(parameters)}
         self.frozen = {name: value for name, value in placed.items() if name not in trainable}
         trained = {name: placed[name] for name in trainable}
-        schedule = make_schedule(config.optimizer, steps)
-        optimizer = make_optimizer(config.optimizer, schedule)
+        schedule = own.schedule or make_schedule(config.optimizer, steps)
+        optimizer = make_optimizer(config.optimizer, schedule, own.optimizer)
         start = partial(initial_state, optimizer=optimizer, scale_loss=structure.precision.needs_loss_scale)
         abstract_state = jax.eval_shape(start, trained)
         shardings = jax.tree.map(lambda leaf: placement.of_parameter(leaf.shape), abstract_state)
         with if_out_of_memory(_NO_ROOM):
             self.state = jax.jit(start, donate_argnums=0, out_shardings=shardings)(trained)
+        logged, mesh = None if own.sets_its_own_rate else schedule, placement.mesh.abstract_mesh
         step = TrainStep(
-            structure, optimizer, schedule, config.seed, placement.mesh.abstract_mesh, config.lora.dropout
+            structure, optimizer, logged, config.seed, mesh, config.lora.dropout, own.extra_losses
         )
 
         # The gradients overwrite `spare`, or else each step in flight could hold memory for its own.

@@ -30,8 +30,6 @@ def recognizer():
 
 @pytest.fixture(autouse=True)
 def in_a_folder_with_the_model(recognizer, monkeypatch, tmp_path):
-    monkeypatch.setattr(transcribe, "open_bundle", lambda options: None)
-    monkeypatch.setattr(transcribe, "recognizer_for", lambda *_: recognizer)
     monkeypatch.setattr("jaxspeech.inference.recognizer.load", lambda *names, **options: recognizer)
     monkeypatch.chdir(tmp_path)
 
@@ -115,14 +113,14 @@ def test_an_interrupted_folder_is_continued_and_no_file_is_replaced(recognizer, 
 
     with monkeypatch.context() as patch:
         stand_in = SimpleNamespace(transcribe_each=interrupted)
-        patch.setattr(transcribe, "recognizer_for", lambda *_: stand_in)
+        patch.setattr(transcribe, "open_recognizer", lambda *_: stand_in)
         assert run("transcribe", "in", "--output-dir", "out").status == 130
     (tmp_path / "out/ace.txt").write_text("corrected")
     result = run("transcribe", "in", "--output-dir", "out")
     assert (result.status, result.err) == (0, 'skipped audio "in/ace.wav": "out/ace.txt" already exists\n')
     written = {path.name: path.read_text() for path in (tmp_path / "out").iterdir()}
     assert written == {"ace.txt": "corrected", "bed.txt": "bed\n", "cab.txt": "cab\n"}
-    monkeypatch.setattr(transcribe, "open_bundle", None)  # With nothing to do, none is loaded.
+    monkeypatch.setattr(transcribe, "open_recognizer", None)  # With nothing to do, none is loaded.
     again = run("transcribe", "in", "--output-dir", "out")
     assert (again.status, again.err.count("skipped")) == (0, 3)
 
@@ -156,7 +154,11 @@ def test_neither_a_pipes_output_nor_a_file_that_appears_meanwhile_is_replaced(
         monkeypatch.setattr("sys.stdin", SimpleNamespace(isatty=bool, buffer=content))
         assert run("transcribe", "-", "--output-dir", "out").status == status
 
-    monkeypatch.setattr(transcribe, "open_bundle", lambda _: (tmp_path / "out/a.txt").write_text("another's"))
+    def meanwhile(options):
+        (tmp_path / "out/a.txt").write_text("another's")
+        return recognizer
+
+    monkeypatch.setattr(transcribe, "open_recognizer", meanwhile)
     assert run("transcribe", "a.wav", "--output-dir", "out").status == 1
     assert (tmp_path / "out/a.txt").read_text() == "another's"
 

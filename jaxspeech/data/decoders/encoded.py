@@ -1,4 +1,4 @@
-"""Opens a recording's bytes as a seekable file, from disk, a cloud bucket or a shell command's output."""
+"""Opens a recording's bytes as a seekable file, from disk, memory, a bucket or a command's output."""
 
 import io
 import os
@@ -92,8 +92,10 @@ def open_encoded(clip: Clip, header_only: bool = False) -> Iterator[EncodedAudio
     """
     with ExitStack() as closing:
         file: IO[bytes]
-        local = clip.command is None and not is_remote(clip.path)
-        if clip.command is not None:
+        local = clip.command is None and clip.content is None and not is_remote(clip.path)
+        if clip.content:
+            file = io.BytesIO(clip.content())
+        elif clip.command is not None:
             file = closing.enter_context(tempfile.TemporaryFile())
             _run(clip.command, file)
         elif local:

@@ -131,4 +131,4 @@ def _best(spellings: Iterable[_Spelling], sources: Sequence[str]) -> _Spelling |
 
 def _is_relative(row: Utterance) -> bool:
     absolute = os.path.isabs(row.source) or row.source.startswith("gs://")  # noqa: PTH117
-    return not absolute and not (row.part and row.part.command)
+    return not absolute and row.is_in_a_file

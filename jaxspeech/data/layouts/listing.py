@@ -11,7 +11,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.data.columns import USUAL_NAMES, ColumnNames, Columns
 from jaxspeech.data.layouts.splits import Route, Use, by_split, choose_split, listed, splits_in, use_of
 from jaxspeech.data.rows import channel_numbers
-from jaxspeech.data.utterance import Utterance
+from jaxspeech.data.utterance import Utterance, is_in_memory, place_of
 from jaxspeech.text.quoting import quote
 
 
@@ -40,7 +40,7 @@ class Listing:
         self.utterances: list[Utterance] = []
         self.perturbed: list[Utterance] = []  # Lhotse's augmented copies, which wait for their originals
         self.warnings: list[str] = []
-        self._problems: list[tuple[str, int, str]] = []
+        self._problems: list[tuple[Path, int, str]] = []
         self._by_id: dict[str, Utterance] = {}
         self._splits: defaultdict[Route, list[int]] = defaultdict(list)
         self._ignored_uses: set[Use] = set()
@@ -92,7 +92,7 @@ class Listing:
             self.warnings.append(f"{row.where}: {message}")
 
     def problem(self, path: Path, line: int, message: str) -> None:
-        self._problems.append((str(path), line, message))
+        self._problems.append((path, line, message))
 
     @contextmanager
     def row(self, path: Path, line: int) -> Iterator[None]:
@@ -103,8 +103,8 @@ class Listing:
             self.problem(path, line, str(error))
 
     def problems(self) -> list[str]:
-        ordered = sorted(self._problems, key=lambda problem: problem[:2])
-        return [f"{path}:{line}: {text}" if line else f"{path}: {text}" for path, line, text in ordered]
+        ordered = sorted(self._problems, key=lambda problem: (str(problem[0]), problem[1]))
+        return [f"{place_of(path, line)}: {text}" for path, line, text in ordered]
 
     def lacks_audio(self, message: str) -> None:
         """Refuses a data set whose audio is nowhere to be found, unless only its text is wanted."""
@@ -119,7 +119,9 @@ class Listing:
         """
         self._by_id.clear()
         if not self.utterances and not self._problems:
-            raise InputError(f"{corpus}: the manifest is empty")
+            raise InputError(
+                f"{place_of(corpus)}{' is' if is_in_memory(corpus) else ': the manifest is'} empty"
+            )
         rows = self._wanted(corpus) if self._splits else self.utterances
         if not self.allow_commands and (row := next((r for r in rows if r.part and r.part.command), None)):
             raise InputError(

@@ -1,22 +1,21 @@
 """Reads Parquet tables, whose audio is a path or, as Hugging Face writes it, the file's own bytes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxspeech.core.errors import InputError, first_line, located
-from jaxspeech.data.audio import AudioError
 from jaxspeech.data.cache import DurationCache
 from jaxspeech.data.columns import Columns, find_columns, matching, named
 from jaxspeech.data.layouts.audio_paths import locate, working_folder
+from jaxspeech.data.layouts.hub_rows import add_hub_row, without_stale_span
 from jaxspeech.data.layouts.listing import Listing
 from jaxspeech.data.layouts.unpacking import Packed, is_unpacked as is_unpacked, unpacked
 from jaxspeech.data.rows import to_utterance
-from jaxspeech.data.utterance import DURATION_SLACK_SECONDS, Part, Utterance
 from jaxspeech.io.remote import remote_errors
-from jaxspeech.text.quoting import quote
 
 _ROWS_PER_BATCH = 32
 _BUFFER_BYTES = 1 << 20
@@ -58,23 +57,10 @@ def _read_shard(
         with listing.row(path, line):
             if files is not None:
                 row[columns.audio] = files[line - 1][1]
-            utterance = _without_stale_span(to_utterance(row, columns, path, line), cache)
-            if columns.id and utterance.name is not None:
-                if (name := (str(row.get(columns.split or "")), utterance.name)) in names:
-                    # FLEURS numbers its sentences, each of which several people read.
-                    listing.warn_once(utterance, f"{quote(columns.id)} repeats, so such rows get made-up ids")
-                    utterance = utterance._replace(name=None)
-                names.add(name)
-            listing.add_row(utterance, row, columns)
-
-
-def _without_stale_span(row: Utterance, cache: DurationCache) -> Utterance:
-    """Drops a row's start and end times if its embedded audio is already cut to them, as in GigaSpeech."""
-    if row.part and is_unpacked(row.audio):
-        with suppress(AudioError):  # The error is listed when the rows are measured.
-            if abs(cache.probe(row.audio).seconds - row.seconds) <= DURATION_SLACK_SECONDS:
-                return row._replace(part=Part(channels=row.part.channels) if row.part.channels else None)
-    return row
+            utterance = to_utterance(row, columns, path, line)
+            if utterance.part and is_unpacked(utterance.audio):
+                utterance = without_stale_span(utterance, partial(cache.probe, utterance.audio))
+            add_hub_row(listing, utterance, row, columns, names)
 
 
 def _holds_bytes(kind: Any) -> bool:

@@ -1,20 +1,15 @@
-"""Wraps a user's path or array as a named recording that can be read more than once."""
+"""Wraps a user's audio as a named recording that can be read more than once."""
 
-import os
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.audio import audio_blocks
-from jaxspeech.data.utterance import Clip
+from jaxspeech.data.audio_values import AudioInput, Samples, is_one_recording, undecoded, unwrapped
 from jaxspeech.data.waveform import as_waveform
-from jaxspeech.io.files import as_path
 from jaxspeech.text.quoting import quote
-
-AudioInput: TypeAlias = str | os.PathLike[str] | np.ndarray | Array | Clip
 
 
 class Recording(NamedTuple):
@@ -22,16 +17,27 @@ class Recording(NamedTuple):
     blocks: Callable[[], Iterable[np.ndarray]]
 
 
-def open_recording(source: AudioInput, array_name: str, array_rate: int | None, rate: int) -> Recording:
-    if isinstance(source, str | os.PathLike | Clip):
-        clip = source if isinstance(source, Clip) else Clip(as_path(source))
-        name = source.path if isinstance(source, Clip) else source
-        return Recording(f"audio {quote(str(name))}", lambda: audio_blocks(clip, rate))
-    if array_rate is None:
-        raise InputError(f"{array_name} is an array, so its rate is needed: add sample_rate=16000")
-    try:
-        with located(array_name):
-            samples = as_waveform(np.asarray(source), array_rate, rate)
-    except ValueError as error:
-        raise InputError(f"{array_name} is neither a path nor an array of samples") from error
-    return Recording(array_name, lambda: [samples])
+def open_recording(source: AudioInput | Samples, name: str, array_rate: int | None, rate: int) -> Recording:
+    """Opens audio at the sample rate `rate`. Messages call it `name`, unless it has a path."""
+    if not isinstance(audio := unwrapped(source, name, array_rate), Samples):
+        called = name if audio.content else f"audio {quote(str(audio.path))}"
+        return Recording(called, lambda: audio_blocks(audio, rate))
+    with located(name):
+        samples = as_waveform(audio.values, audio.rate, rate)
+    return Recording(name, lambda: [samples])
+
+
+def as_list(audio: Iterable[AudioInput], function: str) -> Iterable[AudioInput]:
+    """Returns the recordings that were given to `function`, which takes several."""
+    if is_one_recording(audio):
+        raise InputError(f"{function} takes a list; write {function}([audio])")
+    recordings: Iterable[AudioInput] = undecoded(audio)
+    return recordings
+
+
+def read_audio(audio: AudioInput, rate: int, sample_rate: int | None = None) -> np.ndarray:
+    """Returns audio in any form that `transcribe` takes as float32 mono samples, at `rate` hertz.
+
+    `sample_rate` is the rate of an array that is given.
+    """
+    return np.concatenate(list(open_recording(audio, "audio", sample_rate, rate).blocks()))

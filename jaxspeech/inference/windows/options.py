@@ -57,7 +57,8 @@ def with_options(inputs: Iterable[Any], **options: Any) -> Iterator[tuple[Any, W
 class WindowSearch:
     """How to decode a recording with Whisper. `language` is a control token; prompts are text tokens.
 
-    `config` is the model's, with the options that apply to `align` too.
+    `config` is the model's, with the options that apply to `align` too. With `follows_rows`, the user chose
+    no language, so each row of a data set is decoded in the one that it names.
     """
 
     config: WhisperConfig
@@ -70,6 +71,7 @@ class WindowSearch:
     task: Task
     hotwords: tuple[int, ...]
     prompt: tuple[int, ...] = ()
+    follows_rows: bool = True
 
     def for_recording(self, options: WindowOptions) -> "WindowSearch":
         """Returns this search with the language, task and prompt of `options`, where they are given."""
@@ -124,5 +126,6 @@ def window_search(
         language=model.language,
         task=config.task,
         hotwords=tuple(bundle.tokenizer.encode(", ".join(hotwords))) if hotwords else (),
+        follows_rows=not options.language,
     )
     return search.for_recording(options)

@@ -22,6 +22,8 @@ from jaxspeech.io.weights.tensors import read_metadata, read_tensors, write_tens
 
 ADAPTER_FILE = "adapter.safetensors"
 FORMAT_VERSION = 1
+# This stands for the base's name if a user's own model holds the base's weights when it is built.
+BASE_IN_MODEL = "the model's pretrained part"
 _KEY, _FILES = "jaxspeech_adapter", "files/"
 _FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 

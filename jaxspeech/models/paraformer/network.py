@@ -73,6 +73,10 @@ class Network(EncoderDecoder):
         encoded = self.encode(audio, keys)
         return self.label(encoded, encoded.alphas.shape[1], self.bias(None), keys)
 
+    @property
+    def encoder_frame_seconds(self) -> float:
+        return self.encoder.factor * self.frontend.frame_seconds
+
     def encoder_states(self, audio: Padded, keys: Keys | None = None) -> EncoderStates:
         if not self.config.streaming.enabled:
             return super().encoder_states(audio, keys)

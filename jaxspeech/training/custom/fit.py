@@ -1,22 +1,26 @@
 """`jaxspeech.fit`, which trains a user's own model on the user's own examples."""
 
 import logging
-import os
-import signal
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.parameters import pretrained_parameters
 from jaxspeech.core.trainable import Trainable
-from jaxspeech.io.config_file import flattened, nested
+from jaxspeech.io.config_file import nested, plain_settings
+from jaxspeech.io.messages import in_notebook, messages_shown
 from jaxspeech.io.settings import parse_settings
 from jaxspeech.training.custom.run import CustomConfig, CustomFolder, CustomRun
 from jaxspeech.training.custom.setup import CustomSetup, check_variables
 from jaxspeech.training.loop import train
 from jaxspeech.training.loss_meter import SavedModel
 from jaxspeech.training.mesh import Placement
-from jaxspeech.training.monitor.writer import Callback
+from jaxspeech.training.monitor.writer import Callback, check_callbacks
+from jaxspeech.training.optimizer import OwnOptimizer, Schedule
+from jaxspeech.training.own_parts import OwnParts
+from jaxspeech.training.signals import take_usual_effect
 
 _log = logging.getLogger(__name__)
 
@@ -62,8 +66,10 @@ class Fitted(Generic[_Model]):
         `step` is there only to match the landscape's loader signature. The landscape takes just the frozen
         weights from this model, and reads the trained ones from the checkpoints.
         """
-        rows = placement.local_rows(min(self._examples.rows, samples), 1)
-        batches = [self._examples.load(numbers, rows) for numbers in self._examples.in_order(samples)]
+        batches = [
+            self._examples.load(bucket, numbers, placement.local_rows(min(bucket.rows, samples), 1))
+            for bucket, numbers in self._examples.in_order(samples)
+        ]
         parameters = self._placement.all_on_one_device(self._parameters)
         return SavedModel(self._structure, parameters, self._trained, batches)
 
@@ -75,24 +81,28 @@ def fit(
     *,
     valid: Sequence[Any] | None = None,
     callbacks: Sequence[Callback] = (),
+    optimizer: OwnOptimizer | None = None,
+    schedule: Schedule | None = None,
 ) -> Fitted[_Model]:
     """Trains a copy of `model` on `data`, resuming if the output folder already has a checkpoint.
 
-    `settings` maps config keys to values, as in `{"output": "runs/mine", "train.epochs": 3}`.
+    `settings` maps config keys to values, as in `{"output": "runs/mine", "train.epochs": 3}`. `optimizer`
+    is optax's, or a function such as `optax.lion` that makes one from the run's learning-rate `schedule`.
     """
     check_variables(model)
-    if callable(callbacks) or not all(map(callable, callbacks)):
-        raise InputError("callbacks must be a list of functions")
-    values = flattened(settings or {})
-    paths = {key: os.fspath(value) for key, value in values.items() if isinstance(value, os.PathLike)}
-    config = parse_settings(CustomConfig, nested(values | paths))
-    with CustomSetup(config, model, data, valid).prepared() as run:
+    check_callbacks(callbacks)
+    config = parse_settings(CustomConfig, nested(plain_settings(settings)))
+    if config.lora.rank and config.init is None and not pretrained_parameters(model):
+        raise InputError(
+            "lora.rank needs a model to adapt; add init=MODEL, or build on jaxspeech.load_encoder"
+        )
+    setup = CustomSetup(config, model, data, valid, OwnParts(optimizer, schedule))
+    with messages_shown() if in_notebook() else nullcontext(), setup.prepared() as run:
         if run.steps in run.folder.saved_steps:  # a change to the model's code would go unnoticed
             _log.warning(
                 "%s: has finished, so nothing is trained; for a new run, change output", config.output
             )
         outcome = train(run, callbacks)
     if outcome.signal:  # the run has saved, so the signal can now have its usual effect
-        signal.raise_signal(outcome.signal)
-        raise SystemExit(128 + outcome.signal)
+        take_usual_effect(outcome.signal)
     return Fitted(run)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxspeech.core.bounds import Positive
+from jaxspeech.core.bounds import Names, Positive
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.io.loading import LoadedBatch, Position, prefetched
 from jaxspeech.training.accumulation import BatchShape, choose_accumulation
 from jaxspeech.training.config import Settings
-from jaxspeech.training.custom.data import CustomExamples
+from jaxspeech.training.custom.data import Bucket, CustomExamples
 from jaxspeech.training.custom.store import save_weights
 from jaxspeech.training.folder import CUSTOM, RunFolder
 from jaxspeech.training.loss_meter import LossValidator
@@ -25,6 +25,8 @@ _log = logging.getLogger(__name__)
 class CustomDataConfig:
     batch_rows: Positive = 32
     workers: Positive = 2
+    buckets: Positive = 4
+    padded: Names = ()
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,20 @@ class CustomRun(Run):
 
     def choose_accumulation(self, should_stop: Callable[[], bool]) -> None:
         train = self.train
-        shape = BatchShape(train.load([0], [0]), train.rows, "examples", train.form, "use smaller ones")
-        choose_accumulation(self, [shape], should_stop)
+        shapes = [
+            BatchShape(train.one_row(bucket), bucket.rows, "examples", train.form, "use smaller ones")
+            for bucket in train.buckets[::-1]
+        ]
+        choose_accumulation(self, shapes, should_stop)
 
     def batches(self, after: Position, count: int) -> Generator[LoadedBatch, None, None]:
-        rows = self.trainer.placement.local_rows(self.train.rows, self.trainer.max_micro_batches)
+        trainer, train = self.trainer, self.train
+        parts = {id(bucket): trainer.accumulation(train.one_row(bucket)) for bucket in train.buckets}
 
-        def load(numbers: np.ndarray, position: Position) -> LoadedBatch:
-            return LoadedBatch(self.train.load(numbers, rows), position)
+        def load(planned: tuple[Bucket, np.ndarray], position: Position) -> LoadedBatch:
+            bucket, numbers = planned
+            rows = trainer.placement.local_rows(bucket.rows, parts[id(bucket)])
+            return LoadedBatch(train.load(bucket, numbers, rows), position)
 
         plan = itertools.islice(self.train.after(after, self.config.seed), count)
         return prefetched(load, plan, self.config.data.workers)
@@ -68,9 +76,9 @@ class CustomRun(Run):
             return None
 
         def batches(parts: int) -> Iterator[LoadedBatch]:
-            rows = self.trainer.placement.local_rows(valid.rows, parts)
-            for numbers in valid.in_order(len(valid)):
-                yield LoadedBatch(valid.load(numbers, rows), Position())
+            for bucket, numbers in valid.in_order(len(valid)):
+                rows = self.trainer.placement.local_rows(bucket.rows, parts)
+                yield LoadedBatch(valid.load(bucket, numbers, rows), Position())
 
         return LossValidator(self.trainer, batches, self.fingerprints["valid"])
 

@@ -10,17 +10,25 @@ from flax import nnx
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.parameters import Frozen, Parameters, Statistic, Structure, check_parameters
+from jaxspeech.core.parameters import (
+    Frozen,
+    Parameters,
+    Statistic,
+    Structure,
+    check_parameters,
+    pretrained_parameters,
+)
 from jaxspeech.core.policy import Precision
 from jaxspeech.core.term import Term
 from jaxspeech.core.trainable import Losses, Rows, Trainable
 from jaxspeech.io.weights.adapter import Adapter
 from jaxspeech.nn.lora import is_low_rank
-from jaxspeech.training.custom.data import CustomExamples
+from jaxspeech.training.custom.data import CustomExamples, Source, padded_arrays
 from jaxspeech.training.custom.run import CustomConfig, CustomFolder, CustomRun
 from jaxspeech.training.custom.store import read_weights
 from jaxspeech.training.lora import InitialWeights, merge_unless_lora
 from jaxspeech.training.model_size import check_trainable
+from jaxspeech.training.own_parts import OwnParts
 from jaxspeech.training.setup import Blueprint, RunSetup
 from jaxspeech.training.trainer import Trainer
 
@@ -35,22 +43,31 @@ class CustomSetup(RunSetup[CustomRun]):
     folder_type = CustomFolder
 
     def __init__(
-        self, config: CustomConfig, model: Trainable, data: Sequence[Any], valid: Sequence[Any] | None
+        self,
+        config: CustomConfig,
+        model: Trainable,
+        data: Sequence[Any],
+        valid: Sequence[Any] | None,
+        own: OwnParts,
     ) -> None:
-        super().__init__(config)
+        super().__init__(config, own)
         self._model, self._sources = model, (data, valid)
 
     def read_data(self) -> None:
         check_trainable(self._model, self.config)
-        (data, valid), rows = self._sources, self.config.data.batch_rows
-        self._train = CustomExamples(data, "data", rows)
-        self._valid = None if valid is None else CustomExamples(valid, "valid", rows)
+        (data, valid), settings = self._sources, self.config.data
+        sources = [Source(data, "data"), *([] if valid is None else [Source(valid, "valid")])]
+        padded = padded_arrays(sources, settings.padded)
+        sets = [CustomExamples(source, settings.batch_rows, padded, settings.buckets) for source in sources]
+        self._train, self._valid = sets[0], None if valid is None else sets[1]
         self._fingerprints = {"train": self._train.fingerprint()}
         if self._valid:
             self._fingerprints["valid"] = self._valid.fingerprint()
         self._plain = Structure(self._model)
         for examples in filter(None, (self._train, self._valid)):
-            _check_loss(self._plain, examples.load([0], [0]), validating=examples is self._valid)
+            _check_loss(
+                self._plain, examples.one_row(examples.buckets[0]), validating=examples is self._valid
+            )
 
     def build_model(self, precision: Precision) -> Blueprint:
         data = self._fingerprints["train"]
@@ -68,9 +85,11 @@ class CustomSetup(RunSetup[CustomRun]):
         config, shapes = self.config, self._plain.shapes
         read, adapter = dict[str, Any](), None
         if config.init is not None and (config.lora.rank or not self.folder.resuming):
-            read, adapter = merge_unless_lora(*read_weights(config.init, shapes, config.base), config)
+            read, adapter = merge_unless_lora(*read_weights(config.init, self._model, config.base), config)
             if new := ", ".join(sorted(shapes.keys() - read.keys())):
                 _log.warning("%s has no %s: starting from the model's own values", config.init, new)
+        elif config.lora.rank:
+            read = jax.tree.map(np.array, pretrained_parameters(self._model))
         parameters = {name: value for name, value in read.items() if not is_low_rank(name)}
         # These are copied, because the trainer takes over the buffers that it is given.
         parameters |= jax.tree.map(np.array, self._plain.initialize(config.seed, shapes.keys() - read.keys()))

@@ -11,14 +11,21 @@ import numpy as np
 from flax import nnx
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.parameters import Parameters, Structure, check_parameters
+from jaxspeech.core.parameters import Parameters, Structure, check_parameters, pretrained_parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.io.files import check_version, replace_folder, write_json
 from jaxspeech.io.folder_kinds import folder_contents
 from jaxspeech.io.hub import is_adapter_file, resolve_model
 from jaxspeech.io.memory import HOST, check_room, float32_bytes, host_bytes
 from jaxspeech.io.text_files import read_json
-from jaxspeech.io.weights.adapter import ADAPTER_FILE, Adapter, on_base, read_adapter, refuse_base
+from jaxspeech.io.weights.adapter import (
+    ADAPTER_FILE,
+    BASE_IN_MODEL,
+    Adapter,
+    on_base,
+    read_adapter,
+    refuse_base,
+)
 from jaxspeech.io.weights.tensors import read_tensors, write_tensors
 from jaxspeech.nn.lora import adapted, merged
 
@@ -42,7 +49,7 @@ def restore(
     """
     name, shapes = os.fspath(source), Structure(model).shapes
     check_room("loading", float32_bytes(shapes), host_bytes(), HOST)
-    weights, adapter = read_weights(name, shapes, None if base is None else os.fspath(base))
+    weights, adapter = read_weights(name, model, None if base is None else os.fspath(base))
     if adapter and merge:
         weights, adapter = merged(weights, adapter.lora), None
     structure = Structure(adapted(model, adapter.lora) if adapter else model, Precision.parse(precision))
@@ -51,15 +58,22 @@ def restore(
 
 
 def read_weights(
-    name: str, names: Collection[str], base: str | None = None
+    name: str, model: nnx.Module, base: str | None = None
 ) -> tuple[dict[str, Any], Adapter | None]:
     """Returns the weights of the saved model `name`, and its LoRA adapter or None.
 
     An adapter's weights are returned together with those of its base model, whose location `base` can
-    override. `names` are the parameter names of the model that the weights are for.
+    override. If that base was not saved, it is what the pretrained parts of `model` hold.
     """
+    names = Structure(model).shapes
+
+    def read_base(whole: str) -> dict[str, Any]:
+        if whole == BASE_IN_MODEL:
+            return dict(jax.tree.map(np.array, pretrained_parameters(model)))
+        return _read_base(whole, names)
+
     if is_adapter_file(path := resolve_model(name, partial(_description, name))):
-        return on_base(read_adapter(path), base, lambda whole: _read_base(whole, names), names)
+        return on_base(read_adapter(path), base, read_base, names)
     refuse_base(name, base)
     return _read_whole(name, path, names), None
 

@@ -123,6 +123,11 @@ class Writer:
         return value if isinstance(value, Table) else float(value)
 
 
+def check_callbacks(callbacks: Sequence[Callback]) -> None:
+    if callable(callbacks) or not all(map(callable, callbacks)):
+        raise InputError("callbacks must be a list of functions")
+
+
 def import_callback(name: str) -> Callback:
     """Imports a callback given as `module:name` or `file.py:name`. A class is called to make an instance."""
     source, _, attribute = name.rpartition(":")

@@ -1,6 +1,7 @@
 """The keys of a speech config, which docs/config.md explains, and the configs that the package ships."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,7 +12,7 @@ from jaxspeech.core.bounds import AS_LIST, NonNegative, Positive, PositiveFloat,
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.augmentation import AugmentConfig
 from jaxspeech.data.columns import ColumnNames
-from jaxspeech.io.config_file import WrittenConfig, read_config_file
+from jaxspeech.io.config_file import WrittenConfig, plain_settings, read_config_file
 from jaxspeech.io.files import as_path
 from jaxspeech.io.settings import parse_settings
 from jaxspeech.text import HIGHEST_ORDER
@@ -110,6 +111,10 @@ class Config(Settings):
     model: dict[str, Any] = field(default_factory=dict)
     lm: LmConfig = field(default_factory=LmConfig)
 
+    def __post_init__(self) -> None:
+        if self.lora.rank and self.init is None:
+            raise ValueError("lora.rank needs a model to adapt; add init=MODEL")
+
     @property
     def pretrains(self) -> bool:
         """Whether the run is self-supervised pretraining, and so needs no transcripts.
@@ -135,4 +140,19 @@ def read_config(name: str, overrides: Sequence[str] = ()) -> WrittenConfig[Confi
     written = read_config_file(path, Config)
     for override in overrides:
         written.override(override, _RIVALS)
+    return written
+
+
+def config_with_settings(
+    config: str | os.PathLike[str] | Mapping[str, Any], settings: Mapping[str, Any]
+) -> WrittenConfig[Config]:
+    """Returns a config that Python code names or holds, with `settings` in place of a command's overrides."""
+    if isinstance(config, Mapping):
+        written = WrittenConfig(Config, plain_settings(config), {})
+    elif isinstance(config, str | os.PathLike):
+        written = read_config(os.fspath(config))
+    else:
+        raise InputError(f"config must be a name, a YAML file or a dict, not {type(config).__name__}")
+    for key, value in settings.items():
+        written.set(key, value, "settings", _RIVALS)
     return written

@@ -123,13 +123,19 @@ def write_synthetic(data: DataConfig, output: Path) -> None:
 
 
 def read_dataset(
-    data: DataConfig, output: Path, labelled: bool = True, record: Mapping[str, Any] | None = None
+    data: DataConfig,
+    output: Path,
+    labelled: bool = True,
+    record: Mapping[str, Any] | None = None,
+    held: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Reads the training and validation sets of the run whose folder is `output`.
 
     `labelled` says whether rows need transcripts. When resuming, `record` is the contents of the run's
-    run.json, which makes the rows be read and split as they were when the run began.
+    run.json, which makes the rows be read and split as they were when the run began. `held` has the data sets
+    that are in memory, by the names that `data` gives them.
     """
+    held = held or {}
     digits, held_out_digits = synthetic_manifests(output / SYNTHETIC_DIGITS)
     valid_path = held_out_digits if data.train == SYNTHETIC_DIGITS else None
     valid_path = valid_path if data.valid is None else user_path(data.valid)
@@ -140,12 +146,14 @@ def read_dataset(
     first_rules = record is not None and bool(record.get("first_rules", True))
     paths = [digits if name == SYNTHETIC_DIGITS else user_path(name) for name in data.sets]
     trains = [
-        read_as_configured(path, data, labelled, "train", lengths, first_rules)
+        read_as_configured(path, data, labelled, "train", lengths, first_rules, held.get(str(path)))
         for path, lengths in zip(paths, durations, strict=True)
     ]
-    valid = (
-        read_as_configured(valid_path, data, labelled, "valid", "auto", first_rules) if valid_path else None
-    )
+    valid = None
+    if valid_path:
+        valid = read_as_configured(
+            valid_path, data, labelled, "valid", "auto", first_rules, held.get(str(valid_path))
+        )
     check_columns_exist(data.columns, [*trains, valid] if valid else trains)
     all_bad_rows, sets = BadRows(0, data.max_bad_share), []
     for name, train in zip(data.sets, trains, strict=True):
@@ -165,16 +173,17 @@ def read_as_configured(
     use: Use,
     durations: Literal["auto", Durations] = "auto",
     first_rules: bool = False,
+    rows: Any = None,
 ) -> Manifest:
     """Reads the data set at `path`, with the `columns`, `audio_root` and `allow_commands` of `data`.
 
     `labelled` says whether rows need transcripts. `first_rules` refuses the rows that older releases could
-    not read, so that an old run resumes on the same data.
+    not read, so that an old run resumes on the same data. `rows` is the data set, if it is in memory.
     """
     root = user_path(data.audio_root) if data.audio_root else None
     options = ReadOptions(data.columns, root, first_rules=first_rules)
     return read_manifest(
-        path, durations, labelled, use=use, allow_commands=data.allow_commands, options=options
+        path, durations, labelled, use=use, allow_commands=data.allow_commands, options=options, rows=rows
     )
 
 

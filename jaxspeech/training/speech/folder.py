@@ -1,9 +1,10 @@
 """A speech run's folder, which adds the vocabulary and n-gram model to what every run saves."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.config_file import flattened
@@ -57,10 +58,10 @@ class SpeechFolder(RunFolder):
     def dataset(self, config: Config) -> Dataset:
         return without_wordy_rows(self.whole_dataset(config), only_valid=self.keeps_unfit_text)
 
-    def whole_dataset(self, config: Config) -> Dataset:
+    def whole_dataset(self, config: Config, held: Mapping[str, Any] | None = None) -> Dataset:
         """Reads the run's data sets, without dropping rows whose text is impossibly long for their audio."""
         record = self.record if self.resuming else None
-        return read_dataset(config.data, self.path, not config.pretrains, record)
+        return read_dataset(config.data, self.path, not config.pretrains, record, held)
 
     def saved_tokenizer(self) -> Tokenizer:
         """Loads the tokeniser that the run saved.

@@ -2,8 +2,9 @@
 
 import gc
 import zlib
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.parameters import Statistic, Structure
 from jaxspeech.core.policy import Precision
-from jaxspeech.data.augmentation import Augmentation
+from jaxspeech.data.augmentation import Augmentation, Effect
 from jaxspeech.data.examples import Examples
 from jaxspeech.data.stamps import Stamping
 from jaxspeech.decode.transducer.scorer import TakesScorers
@@ -24,6 +25,7 @@ from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.training import hosts
 from jaxspeech.training.lora import InitialWeights
+from jaxspeech.training.own_parts import OwnParts
 from jaxspeech.training.setup import Blueprint, RunSetup
 from jaxspeech.training.speech.augmenting import BatchAugmenter
 from jaxspeech.training.speech.auxiliary_inputs import AuxiliaryInputs
@@ -41,17 +43,34 @@ from jaxspeech.training.speech.vocabulary import estimate_lm, report_missing_wor
 from jaxspeech.training.trainer import Trainer
 
 
-def prepared(config: Config) -> AbstractContextManager[SpeechRun]:
+@dataclass(frozen=True)
+class SpeechParts:
+    """What Python code gives a run that a config cannot hold. `rows` has data sets by their config names."""
+
+    of_step: OwnParts = field(default_factory=OwnParts)
+    augment: Effect | None = None
+    rows: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.augment is None or callable(self.augment)):
+            raise InputError("augment must be a function of samples, their rate and a NumPy generator")
+
+
+def prepared(config: Config, parts: SpeechParts | None = None) -> AbstractContextManager[SpeechRun]:
     """Sets up a speech run, whose folder stays locked until the `with` block ends."""
     with hosts.together():
         _check(config)
-    return SpeechSetup(config).prepared()
+    return SpeechSetup(config, parts or SpeechParts()).prepared()
 
 
 class SpeechSetup(RunSetup[SpeechRun]):
     config: Config
     folder: SpeechFolder
     folder_type = SpeechFolder
+
+    def __init__(self, config: Config, parts: SpeechParts) -> None:
+        super().__init__(config, parts.of_step)
+        self._parts = parts
 
     def set_up(self) -> SpeechRun:
         with hosts.together():
@@ -71,7 +90,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         if folder.resuming and config.data.durations == "auto":  # chosen afresh, `auto` could differ
             config = replace(config, data=replace(config.data, durations=folder.config.data.durations))
         self._augmentation = Augmentation(config.augment)
-        whole = folder.whole_dataset(config)
+        whole = folder.whole_dataset(config, self._parts.rows)
         self._dataset = dataset = without_wordy_rows(whole, only_valid=folder.keeps_unfit_text)
         self._wordy_rows = len(whole.train) - len(dataset.train)
         dataset.refuse_overlong(config.data.max_seconds)
@@ -87,6 +106,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         self._check_same_rows()
         sounds = self._augmentation.fingerprints or None
         self.folder.check_unchanged("sounds", sounds, "the files of augment.noise or augment.reverb differ")
+        self.folder.check_same_parts(own := {"augment": bool(self._parts.augment) or None})
         labelling, keeps_unfit = self._label(), self.folder.keeps_unfit_text
         bundle, examples, self._set_sizes = labelling.bundle, labelling.examples, labelling.set_sizes
         self._examples, self._fitting = examples, dataset.train if keeps_unfit else labelling.fitting
@@ -107,6 +127,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
         record = {
             "data": data,
             "sounds": sounds,
+            **own,
             "inherited": self._start.inherited,
             **dataset.record,
             "longest_seconds": longest,
@@ -158,7 +179,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
             short_rows=self._short_rows,
             plan=self._plan,
             auxiliary_inputs=self._auxiliary_inputs,
-            augmenter=BatchAugmenter(self._augmentation, None, self._examples, rate, seed),
+            augmenter=BatchAugmenter(self._augmentation, self._parts.augment, self._examples, rate, seed),
         )
 
     def _check_same_rows(self) -> None:

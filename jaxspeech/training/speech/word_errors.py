@@ -7,12 +7,11 @@ from typing import Any
 import jax
 
 from jaxspeech.core.shown import Table
-from jaxspeech.data.utterance import Clip
+from jaxspeech.data.utterance import Utterance
 from jaxspeech.inference.evaluation import Evaluation, describe_score, evaluate
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.inference.transcript import NOT_FINITE
-from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.reference_style import count_digit_mismatches, fit_to_references
 from jaxspeech.text.scoring import WORD_ERROR_RATE, metric_name, score
@@ -44,9 +43,6 @@ class WordErrorValidator:
         self._tokenizer, self._ignored = fit_to_references(bundle.tokenizer, references)
         self._recognizer = Recognizer(
             bundle, trainer.structure.precision, trainer.placement.by_local_row, choose_search(bundle)
-        )
-        self._language_of = (
-            bundle.config.language_of_row if isinstance(bundle.config, WhisperConfig) else None
         )
         self.fingerprint = dataset.fingerprints["valid"]
 
@@ -105,25 +101,22 @@ class WordErrorValidator:
             for first in range(0, len(own), _AT_ONCE):
                 if should_stop():
                     break
-                part = evaluate(
-                    self._recognizer,
-                    own[first : first + _AT_ONCE],
-                    self._tokenizer.scored_form,
-                    self._language_of,
-                )
-                sounds = [_sound(utterance.clip) for utterance in part.utterances]
+                part = evaluate(self._recognizer, own[first : first + _AT_ONCE], self._tokenizer.scored_form)
+                sounds = [_sound(utterance) for utterance in part.utterances]
                 found: tuple[list[Any], ...] = (part.references, part.hypotheses, part.problems, sounds)
                 share = [[*before, *more] for before, more in zip(share, found, strict=True)]
         self._recognizer.parameters = {}  # frees what is a full extra copy under FSDP
         return share if len(share[0]) + len(share[2]) == len(own) else None
 
 
-def _sound(clip: Clip) -> dict[str, Any]:
+def _sound(row: Utterance) -> dict[str, Any]:
     """Returns a clip's path, time span and channels, so that the HTML report can play it.
 
     If the audio comes from a shell command (a Kaldi wav.scp pipe), that fact is recorded but the command is
     not, because it may contain a secret.
     """
+    if (clip := row.clip).content:
+        return {"audio": row.where, "in_memory": True}
     path = clip.path if clip.path.is_absolute() else clip.path.absolute()
     part = {"start": clip.start, "end": clip.end, "channels": [*clip.channels], "piped": bool(clip.command)}
     return {"audio": str(path)} | {key: value for key, value in part.items() if value}
