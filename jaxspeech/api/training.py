@@ -41,7 +41,7 @@ def train(
 
     `config` is a packaged config's name, a YAML file or a dict, and `settings` overrides its keys, as in
     `{"train.steps": 100}`. `train` and `valid` are each a path, a list of rows or a Hugging Face data set,
-    and `train` may be a list of these. docs/python.md explains the parts that follow them.
+    and `train` may be a list of these. docs/python_training.md explains the parts that follow them.
     """
     check_callbacks(callbacks)
     own = OwnParts(optimizer, schedule, {} if extra_losses is None else extra_losses)

@@ -1,5 +1,6 @@
 """Tiny files and models under the names that the manual uses."""
 
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -16,6 +17,7 @@ from jaxspeech.text.tokenizer import CharacterTokenizer
 from tests.models.whisper.small import random_bundle
 
 _RECORDINGS = ["a.wav", "b.wav", "talk.wav", "talk.mp4", "lecture.mp4", "chapter.mp3", "interviews/1.wav"]
+_RECORDINGS += ["noises/1.wav"]
 _MANIFESTS = ["train.jsonl", "test.jsonl", "calls.jsonl", "labelled.jsonl"]
 _FOLDERS = ["data/train", "LibriSpeech/train-clean-100"]
 _TEXTS = {
@@ -74,6 +76,15 @@ def write_whisper(folder):
     random_bundle(config).save(folder / str(hub_id("whisper-base")))
 
 
+def write_digits_and_encoder(folder):
+    """Clips named as FSDD's are, and the default model."""
+    (folder / "fsdd").mkdir(exist_ok=True)
+    for take, digit in itertools.product((0, 5, 8), range(4)):
+        samples = np.random.default_rng(take).uniform(-0.5, 0.5, 2000 + digit)
+        soundfile.write(folder / f"fsdd/{digit}_voice_{take}.wav", samples, 8000)
+    _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
+
+
 def _record(folder, number):
     folder.mkdir(exist_ok=True)
     words = [DIGITS[number % 10], DIGITS[(number + 1) % 10]]
@@ -87,5 +98,5 @@ def _write_model(folder, name, case):
     family = FAMILIES[name]
     tokenizer = CharacterTokenizer.build(["A B CDEFGHIJKLMNOPQRSTUVWXYZ'"], Normalizer(case=case))
     bundle = Bundle(family, family.examples[0], tokenizer, {})
-    folder.parent.mkdir()
+    folder.parent.mkdir(exist_ok=True)
     replace(bundle, parameters=bundle.structure().initialize(0)).save(folder)

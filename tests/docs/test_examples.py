@@ -85,7 +85,7 @@ class Reader:
             Path(command.writes).write_text(printed)
 
     def provide(self, text):
-        for folder in re.findall(r"(?<!output=)\bruns/\w+\b(?!\*)", text):
+        for folder in re.findall(r'(?<!output=)(?<!output=")(?<!"output": ")\bruns/\w+\b(?!\*)', text):
             if not Path(folder).exists():
                 config = RUNS.get(folder, Path(folder).name)
                 self._train([config] if config == "demo" else [config, "data.train=train.jsonl"], folder)

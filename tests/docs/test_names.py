@@ -17,7 +17,7 @@ from tests.docs.pages import PAGES, name, page_commands, prose
 
 _SPEECH_KEYS = flattened(dump_settings(Config())).keys() | {"model.family"}
 _MODEL_KEYS = {key for each in FAMILIES.values() for key in flattened(dump_settings(each.config()), "model.")}
-KEYS = _SPEECH_KEYS | _MODEL_KEYS | {"data.batch_rows"}  # that is of jaxspeech.fit
+KEYS = _SPEECH_KEYS | _MODEL_KEYS | {"data.batch_rows", "data.padded"}  # those are of jaxspeech.fit
 FILE = re.compile(r".*\.(json|jsonl|gz|pt|pt\.\w+|onnx|py|safetensors|txt|yaml|bin|jax)$")
 
 
@@ -60,6 +60,6 @@ def test_commands_flags_and_keys_in_the_prose_exist(page):
         if command := re.match(r"jaxspeech ([a-z]+)", span):
             assert set(re.findall(r"--[\w-]+", span)) <= flags(command[1]), span
         for word in re.findall(
-            r"(?:^| )((?:data|tokenizer|optimizer|lm|train|model|lora|summaries)\.[\w.]+)", span
+            r"(?:^| )((?:data|augment|tokenizer|optimizer|lm|train|model|lora|summaries)\.[\w.]+)", span
         ):
             assert is_key(word) or FILE.match(word), span

@@ -9,7 +9,16 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 # The zoo comes first, as it shows the training of the model that others use.
-NAMES = ["model_zoo", "fine_tuning", "whisper", "precision", "mean_of_means", "lf_mmi", "own_model"]
+NAMES = [
+    "model_zoo",
+    "fine_tuning",
+    "classifier",
+    "whisper",
+    "precision",
+    "mean_of_means",
+    "lf_mmi",
+    "own_model",
+]
 
 
 def read(name):

@@ -8,7 +8,7 @@ import pytest
 import jaxspeech
 import jaxspeech.testing
 from jaxspeech.io.names import DEFAULT_MODEL
-from tests.docs.stand_ins import write_stand_ins, write_whisper
+from tests.docs.stand_ins import write_digits_and_encoder, write_stand_ins, write_whisper
 
 nbformat = pytest.importorskip("nbformat")
 pytest.importorskip("nbclient")
@@ -18,9 +18,16 @@ from tests.notebooks.renew import FOLDER, NAMES, execute, read  # noqa: E402
 
 _FEW = "train.steps=2 data.buckets=1 data.batch_seconds=8 summaries.preset=none train.peak_tflops=1"
 _DEMO = f"demo {_FEW} model.width=16 model.hidden=16 model.layers=1 model.convolution_taps=3"
+
+
+def _as_settings(overrides):
+    return dict(each.split("=") for each in overrides.split() if "=" in each)
+
+
 SMALL = {
     "model_zoo": {"DEMO": _DEMO, "FROM_SCRATCH": {}, "PRETRAINED": []},
-    "fine_tuning": {"DEMO": _DEMO, "KEYS": _FEW},
+    "fine_tuning": {"DEMO": _as_settings(_DEMO), "SETTINGS": _as_settings(_FEW)},
+    "classifier": {"SETTINGS": {"train.steps": 2, "summaries.preset": "none", "train.peak_tflops": 1}},
     "whisper": {"KEYS": f"{_FEW} train.log_every=1"},
     "precision": {"DEMO": _DEMO},
     "mean_of_means": {},
@@ -31,6 +38,7 @@ SMALL = {
 CLAIMS = {
     "model_zoo": "assert list(transcripts) == names",
     "fine_tuning": "assert len(scores) == 3 and Path('runs/lora/model/adapter.safetensors').exists()",
+    "classifier": "assert confusions.sum() == len(test) == len(valid) == len(train) == 4",
     "whisper": "assert len(scores) == 2 and Path('runs/whisper_export/model.safetensors').exists()",
     "precision": """
 assert np.isnan(plain[-1]) and 65_504 < wide[-1] < np.inf and np.isfinite(selected).all()
@@ -83,6 +91,7 @@ def with_values(name, values):
 
 def run_cells(cells, folder):
     write_whisper(folder)
+    write_digits_and_encoder(folder)
     for number, cell in enumerate(cells):
         cell.id = str(number)
     return execute(nbformat.v4.new_notebook(cells=cells), folder).cells
@@ -123,6 +132,15 @@ def test_a_notebook_uses_only_the_public_api(name):
     assert used <= {"testing", *jaxspeech.__all__, *jaxspeech.testing.__all__}
 
 
+def test_the_classifier_is_short_and_the_fine_tuning_needs_no_shell():
+    def lines(name):
+        code = "\n".join(cell.source for cell in read(name).cells if cell.cell_type == "code")
+        return [line.strip() for line in code.splitlines() if line.strip()]
+
+    assert len(lines("classifier")) < 40
+    assert not [line for line in lines("fine_tuning") if line.startswith(("!", "%"))]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "names", [sorted({*NAMES} - {"mean_of_means"}), ["mean_of_means"]], ids=["one device", "four"]
@@ -142,7 +160,7 @@ def test_a_notebook_runs_alone_with_a_real_shell(name, tmp_path, kernel_environm
 def test_the_notebooks_take_a_users_own_files(tmp_path, kernel_environment):
     write_stand_ins(tmp_path)
     own = {
-        "fine_tuning": {"DATA": "data/train"},
+        "fine_tuning": {"TRAIN": "data/train", "TEST": "test.jsonl"},
         "whisper": {"DATA": "data/train"},
         "precision": {"MODEL": DEFAULT_MODEL, "AUDIO": "call.wav"},
         "lf_mmi": {"DATA": "data.train=train.jsonl data.lexicon=lexicon.txt"},
