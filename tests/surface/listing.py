@@ -67,7 +67,9 @@ def _class_facts(name, kind):
             if not key.startswith("_") or key in _SPECIAL_METHODS:
                 member = getattr(kind, key, None)
                 yield from (
-                    _call_facts(f"{name}.{key}", member) if inspect.isroutine(member) else [f"{name}.{key}"]
+                    _call_facts(f"{name}.{key}", member)
+                    if inspect.isroutine(member) and callable(member)
+                    else [f"{name}.{key}"]
                 )
 
 
