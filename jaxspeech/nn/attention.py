@@ -106,9 +106,17 @@ class SelfAttention(Heads):
         return self.after(None, inputs, keys, allowed)[0]
 
     def after(
-        self, past: Past | None, inputs: Padded, keys: Keys | None, allowed: Array | None
+        self,
+        past: Past | None,
+        inputs: Padded,
+        keys: Keys | None,
+        allowed: Array | None,
+        by_position: Callable[[Queries], Array] | None = None,
     ) -> tuple[Float32[Array, "batch time width"], tuple[Array, Array]]:
-        """Attends to any `past` frames and to `inputs`. Also returns all their keys and values, to cache."""
+        """Attends to any `past` frames and to `inputs`. Also returns all their keys and values, to cache.
+
+        `by_position`, if given, is the part of the scores that depends on positions, for a block of queries.
+        """
         query, mask = by_frame(self.query, inputs), inputs.mask
         with jax.named_scope(UNQUANTIZED_SCOPE):
             key = by_frame(self.key, inputs)
@@ -120,6 +128,7 @@ class SelfAttention(Heads):
             pairs = (past.key, key), (past.value, value), (past.mask, mask)
             key, value, mask = (jnp.concatenate(pair, axis=1) for pair in pairs)
         scores = self._scores(self._by_head(query), self._by_head(key - centre), inputs.lengths, past)
+        scores = scores._replace(by_position=by_position) if by_position else scores
         mixed = self._attend(scores, self._by_head(value), mask, keys, allowed)
         joined = inputs.with_values(mixed.swapaxes(1, 2).reshape(inputs.values.shape))
         return by_frame(self.output, joined), (key, value)

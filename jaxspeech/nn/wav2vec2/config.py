@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxspeech.core.bounds import Positive, PositiveFloat, Rate, Share
+from jaxspeech.core.bounds import NonNegative, Positive, PositiveFloat, Rate, Share
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,21 @@ class Wav2Vec2EncoderConfig:
     layer_drop: Rate = 0.1
     channel_mask_share: Share = 0.0
     channel_mask_span: Positive = 10
+    variant: Literal["wav2vec2", "hubert", "wavlm"] = "wav2vec2"
+    projection_norm: bool = True
+    position_batch_norm: bool = False
+    relative_buckets: Positive = 320
+    relative_distance: Positive = 800
+    adapter_width: NonNegative = 0
 
     def __post_init__(self) -> None:
         if not 0 < len(self.feature_channels) == len(self.feature_taps) == len(self.feature_strides):
             raise ValueError("feature_channels, feature_taps and feature_strides need one entry a layer")
         if self.width % self.heads or self.width % self.position_groups:
             raise ValueError(f"width {self.width} is not a multiple of both heads and position_groups")
+        if self.variant != "hubert" and (self.position_batch_norm or not self.projection_norm):
+            raise ValueError("only the variant hubert can change projection_norm or position_batch_norm")
+        if not 0 < self.relative_buckets // 4 < self.relative_distance:
+            raise ValueError("relative_buckets must be at least 4, and under 4 times relative_distance")
+        if self.adapter_width and (self.variant == "wavlm" or not self.norm_first):
+            raise ValueError("adapter_width needs norm_first, and a variant other than wavlm")

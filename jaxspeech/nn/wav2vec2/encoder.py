@@ -1,4 +1,4 @@
-"""wav2vec2's encoder (Baevski et al., 2020), in its base and large forms."""
+"""wav2vec2's encoder (Baevski et al., 2020), in its base and large forms, and as HuBERT, WavLM and MMS."""
 
 import jax
 import jax.numpy as jnp
@@ -8,45 +8,51 @@ from jaxtyping import Array, Float32
 from jaxspeech.core.capabilities import EncoderStates
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import PolicyModule, Stackable, parameter
+from jaxspeech.core.parameters import Stackable, parameter
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.nn.attention import SelfAttention
 from jaxspeech.nn.layers import FeedForward, LayerNorm, Linear, gelu
 from jaxspeech.nn.stack import run_stacked, stacked
 from jaxspeech.nn.wav2vec2.config import Wav2Vec2EncoderConfig
 from jaxspeech.nn.wav2vec2.feature_encoder import FeatureEncoder
-from jaxspeech.ops.convolution import grouped_convolution
+from jaxspeech.nn.wav2vec2.gated_attention import GatedAttention
+from jaxspeech.nn.wav2vec2.positions import BatchNormedPositionConvolution, PositionConvolution
+from jaxspeech.ops.attention.buckets import scores_by_distance
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.masking import random_spans
 
 
-class PositionConvolution(PolicyModule):
-    """wav2vec2's position embedding: a grouped convolution under weight normalisation."""
+class LanguageAdapter(nnx.Module):
+    """MMS's bottleneck after each block (Pratap et al., 2023). A new one adds nothing until it is trained."""
 
-    def __init__(self, width: int, taps: int, groups: int) -> None:
-        self.direction = parameter(groups, taps, width // groups, width // groups, deviation=0.02)
-        self.magnitude = parameter(taps, 1, 1, mean=2 * (width / groups / taps) ** 0.5)
-        self.bias = parameter(width)
+    def __init__(self, width: int, bottleneck: int) -> None:
+        self.norm = LayerNorm(width)
+        self.reduce = Linear(width, bottleneck)
+        self.restore = Linear(bottleneck, width)
+        self.restore.kernel = parameter(bottleneck, width)
 
-    def __call__(self, inputs: Padded) -> Float32[Array, "batch time width"]:
-        direction = self.direction[...]
-        squares = jnp.square(direction).sum(axis=(0, 2, 3), keepdims=True)
-        kernel = direction * (self.magnitude[...] * jax.lax.rsqrt(squares))
-        return gelu(grouped_convolution(inputs, kernel, self.policy).values + self.bias[...])
+    def __call__(self, inputs: Float32[Array, "batch time width"]) -> Float32[Array, "batch time width"]:
+        return self.restore(jax.nn.relu(self.reduce(self.norm(inputs))))
 
 
 class Wav2Vec2Block(Stackable):
     def __init__(self, config: Wav2Vec2EncoderConfig) -> None:
-        self.attention = SelfAttention(config.width, config.heads, config.attention_dropout)
+        attention = GatedAttention if config.variant == "wavlm" else SelfAttention
+        self.attention = attention(config.width, config.heads, config.attention_dropout)
         self.attention_norm = LayerNorm(config.width, config.norm_epsilon)
         self.feed_forward = FeedForward(config.width, config.hidden, gelu, config.activation_dropout)
         self.feed_forward_norm = LayerNorm(config.width, config.norm_epsilon)
+        self.adapter = LanguageAdapter(config.width, config.adapter_width) if config.adapter_width else None
         self.norm_first = config.norm_first
         self.dropout_rate = config.dropout
 
-    def __call__(self, inputs: Padded, keys: Keys | None) -> Padded:
+    def __call__(self, inputs: Padded, keys: Keys | None, by_distance: Array | None = None) -> Padded:
         def attend(values: Array) -> Array:
-            attended = self.attention(inputs.with_values(values), fold(keys, "attention"))
+            frames, own_keys = inputs.with_values(values), fold(keys, "attention")
+            if isinstance(self.attention, GatedAttention) and by_distance is not None:
+                attended = self.attention.with_positions(frames, own_keys, by_distance)
+            else:
+                attended = self.attention(frames, own_keys)
             return dropout(attended, self.dropout_rate, fold(keys, "after attention"))
 
         def feed(values: Array) -> Array:
@@ -56,7 +62,7 @@ class Wav2Vec2Block(Stackable):
         stream = inputs.values
         for branch, norm in ((attend, self.attention_norm), (feed, self.feed_forward_norm)):
             stream = stream + branch(norm(stream)) if self.norm_first else norm(stream + branch(stream))
-        return inputs.with_values(stream)
+        return inputs.with_values(stream if self.adapter is None else stream + self.adapter(stream))
 
 
 class Wav2Vec2Encoder(nnx.Module):
@@ -65,10 +71,16 @@ class Wav2Vec2Encoder(nnx.Module):
     def build_encoder(self, config: Wav2Vec2EncoderConfig) -> None:
         self.encoder_config = config
         self.feature_encoder = FeatureEncoder(config)
-        self.feature_norm = LayerNorm(config.feature_channels[-1], config.norm_epsilon)
-        self.projection = Linear(config.feature_channels[-1], config.width)
+        channels = config.feature_channels[-1]
+        self.feature_norm = LayerNorm(channels, config.norm_epsilon) if config.projection_norm else None
+        self.projection = Linear(channels, config.width)
         self.mask_vector = parameter(config.width, deviation=0.02)
-        self.position = PositionConvolution(config.width, config.position_taps, config.position_groups)
+        position = BatchNormedPositionConvolution if config.position_batch_norm else PositionConvolution
+        self.position = position(config.width, config.position_taps, config.position_groups)
+        is_gated = config.variant == "wavlm"
+        self.relative_bias = (
+            parameter(config.relative_buckets, config.heads, deviation=0.02) if is_gated else None
+        )
         self.norm = LayerNorm(config.width, config.norm_epsilon)
         self.blocks = stacked(Wav2Vec2Block(config), config.layers)
         self.sample_rate = config.sample_rate
@@ -83,7 +95,7 @@ class Wav2Vec2Encoder(nnx.Module):
     def features(self, audio: Padded) -> Padded:
         audio = audio.with_values(audio.filled().astype(jnp.float32))
         frames = self.feature_encoder(_standardized(audio) if self.encoder_config.normalize_audio else audio)
-        return frames.with_values(self.feature_norm(frames.values))
+        return frames if self.feature_norm is None else frames.with_values(self.feature_norm(frames.values))
 
     def context(self, features: Padded, hidden: Mask | None, keys: Keys | None) -> EncoderStates:
         """Runs the Transformer on `features`. Frames where `hidden` is true get the learnt mask embedding."""
@@ -101,7 +113,14 @@ class Wav2Vec2Encoder(nnx.Module):
         stream += self.position(padded(stream))
         stream = stream if config.norm_first else self.norm(stream)
         stream = dropout(stream, config.dropout, fold(keys, "input"))
-        states = run_stacked(self.blocks, padded(stream), fold(keys, "blocks"), config.layer_drop)
+        by_distance = None
+        if self.relative_bias is not None:
+            by_distance = scores_by_distance(
+                self.relative_bias[...], config.relative_distance, stream.shape[1]
+            )
+        states = run_stacked(
+            self.blocks, padded(stream), fold(keys, "blocks"), config.layer_drop, by_distance
+        )
         return states.with_final(self.norm) if config.norm_first else states
 
 
