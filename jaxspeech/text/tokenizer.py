@@ -11,6 +11,7 @@ from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.ngram import UNKNOWN
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.phones import LEXICON_FILE, PhoneTokenizer
 from jaxspeech.text.pieces import DICTIONARY_FILE, PieceTokenizer
 from jaxspeech.text.subwords import MODEL_FILE, SentencePieceTokenizer
@@ -40,6 +41,10 @@ def _restore(saved: dict[str, Any], folder: Path) -> Tokenizer:
             raise InputError("'delimiter' is not a string")
         reserved, final_sigma = _tuple(saved, "reserved"), bool(_flag(saved, "final_sigma"))
         return CharacterTokenizer(tokens, blank, normalizer, saved["delimiter"], reserved, final_sigma)
+    if saved["kind"] == PhonemeTokenizer.kind:
+        if not isinstance(saved["delimiter"], str | None):
+            raise InputError("'delimiter' is not a string")
+        return PhonemeTokenizer(tokens, blank, normalizer, saved["delimiter"], _tuple(saved, "reserved"))
     if saved["kind"] == PieceTokenizer.kind:
         return PieceTokenizer(tokens, blank, normalizer, read_text(folder / DICTIONARY_FILE))
     if saved["kind"] == PhoneTokenizer.kind:
