@@ -43,7 +43,7 @@ def write_funasr(bundle: Bundle, folder: Path) -> None:
 def write_peft(bundle: Bundle, folder: Path) -> None:
     if bundle.adapter is None:
         raise InputError("is a whole model; peft takes only an adapter")
-    export_adapter(folder, bundle.family, bundle.adapter, bundle.parameters, bundle.tokenizer)
+    export_adapter(folder, bundle.family, bundle.adapter, bundle.parameters, bundle.tokenizer, bundle.config)
     check_round_trip(bundle.merged(), folder)
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,7 +23,7 @@ from jaxspeech.io.text_files import read_json
 from jaxspeech.io.weights.adapter import ADAPTER_FILE
 from jaxspeech.io.weights.funasr_checkpoints import ranked_checkpoints
 from jaxspeech.io.weights.nemo_archive import NEMO_SUFFIX, only_nemo_file
-from jaxspeech.io.weights.tensors import WEIGHT_FILES, holds_weights
+from jaxspeech.io.weights.tensors import WEIGHT_FILES, holds_weights, language_files
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 # Only files that jaxspeech reads are fetched, as a repository may also hold training logs or data lists.
@@ -106,6 +106,28 @@ def resolve_folder(name: str, check: Callable[[Path], object] = lambda folder: N
     if (owner := Path(model.repository).parent).is_dir():
         raise InputError(f"model {name!r} not found in the folder '{owner}' (the Hub was not asked)")
     return _recent_snapshot(model) or _fetch(model, check)
+
+
+def fetch_beside(name: str, folder: Path, files: Sequence[str]) -> None:
+    """Adds to a Hub model's cached `folder` the first of `files` that its repository has, if it has any.
+
+    This does nothing if the folder holds one of them already, or if `name` is not a Hub model.
+    """
+    model = hub_id(name)
+    if model is None or not is_downloaded(folder) or any((folder / file).exists() for file in files):
+        return
+    from huggingface_hub import errors  # imported late, because it imports the HTTP client
+
+    for file in files:
+        try:  # The folder is named after its commit, so the file is of the same revision as the others.
+            huggingface_hub.hf_hub_download(model.repository, file, revision=folder.name, **bar_options())
+            return
+        except Exception as error:  # the client lets its transport's and the file system's errors through
+            if not isinstance(error, errors.EntryNotFoundError) or isinstance(
+                error, errors.LocalEntryNotFoundError
+            ):
+                cause = f"is not in the cache, and could not be fetched from the Hub: {first_line(error)}"
+                raise InputError(f"{file} of model '{model}' {cause}") from error
 
 
 def _fetch(model: HubId, check: Callable[[Path], object]) -> Path:
@@ -225,5 +247,7 @@ def _note(model: HubId) -> Path:
 
 
 def _listing(folder: Path) -> bytes:
-    files = sorted(f"{path.name} {path.stat().st_size}" for path in folder.iterdir())
+    # A language's file comes when it is first needed, which says nothing about the others' age.
+    lasting = (path for path in folder.iterdir() if not any(map(path.match, language_files("*"))))
+    files = sorted(f"{path.name} {path.stat().st_size}" for path in lasting)
     return os.fsencode("\n".join([str(folder.resolve()), *files]))

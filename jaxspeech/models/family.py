@@ -1,14 +1,27 @@
 """The types that tell the model zoo how to build and load a family of models, such as wav2vec2."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from jaxspeech.core.model import Model
 from jaxspeech.io.weights.adapter import Adapter
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer
+
+# For a model from the Hub, this downloads the first of some files that its repository has.
+Fetch: TypeAlias = Callable[[Sequence[str]], None]
+
+
+class Languages(NamedTuple):
+    """The language that a model's adapter layers are for, and the one whose released weights they began as.
+
+    Both are None if the model was loaded without choosing a language.
+    """
+
+    own: str | None
+    base: str | None
 
 
 @dataclass(frozen=True)
@@ -33,13 +46,15 @@ class Described:
     """A model's settings, known before its weights are read. Calling `read` loads the whole model.
 
     `tokens` is the size of the vocabulary, or 0 if only the weights can tell. `has_vocabulary` is false for a
-    model such as a pretrained encoder, which must be fine-tuned before it can transcribe.
+    model such as a pretrained encoder, which must be fine-tuned before it can transcribe. `in_language`
+    is for a folder with weights for each language, as MMS has, and describes the model for one of them.
     """
 
     config: Any
     tokens: int
     read: Callable[[], Imported]
     has_vocabulary: bool = True
+    in_language: Callable[[str, Fetch], "Described"] | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +70,10 @@ class Family:
 
     `describe_folder` reads the settings of a model saved by another toolkit, or returns None if the model is
     not of this family. `peft_names` maps each module that peft can adapt to its name in transformers, with
-    `{}` for the layer number.
+    `{}` for the layer number. If the names depend on the config, it is a function of that.
+
+    `languages` is for a family whose weights can be chosen by language. It returns a config's languages, or
+    None if that model has no such weights.
     """
 
     name: str
@@ -68,7 +86,11 @@ class Family:
     for_new_vocabulary: Callable[[Any], Any] = lambda config: config
     describe_folder: Callable[[Path], Described | None] = lambda folder: None
     for_fine_tuning: Callable[[Any], Any] = lambda config: config
-    peft_names: Mapping[str, str] | None = None
+    peft_names: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None
+    languages: Callable[[Any], Languages | None] | None = None
+
+    def languages_of(self, config: Any) -> Languages:
+        return (self.languages(config) if self.languages else None) or Languages(None, None)
 
     def pretrains(self, config: Any) -> bool:
         return bool(self.for_fine_tuning(config) != config)

@@ -1,5 +1,6 @@
 """Reads and writes LoRA adapters as folders of the peft library."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,10 @@ from jaxspeech.models.family import Family, Imported
 from jaxspeech.nn.lora import DOWN, UP
 from jaxspeech.text.byte_pairs import BytePairTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.text.transformers_languages import target_language, vocabulary_languages
 from jaxspeech.text.transformers_vocabulary import save_for_transformers, tokenizer_from_transformers
+
+_log = logging.getLogger(__name__)
 
 _SETTINGS, _WEIGHTS, _PREFIX = "adapter_config.json", "adapter_model.safetensors", "base_model.model."
 # This maps the ending of a jaxspeech parameter's name to peft's. peft stores each matrix transposed.
@@ -61,7 +65,7 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
 
     peft stores no hash of the base model, so a wrong one is noticed only if its shapes differ.
     """
-    settings, names = _read_settings(folder / _SETTINGS), _module_names(family)
+    settings, names = _read_settings(folder / _SETTINGS), _module_names(family, base.config)
     path = folder / _WEIGHTS if (folder / _WEIGHTS).exists() else folder / "adapter_model.bin"
     stored = read_tensors(path)
     tensors = {key.removeprefix(_PREFIX): np.asarray(value, np.float32) for key, value in stored.items()}
@@ -73,11 +77,7 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     if tensors or not low_rank:
         extra = next(iter(tensors), "no adapter")
         raise InputError(f"{path}: holds {extra}, which no linear layer or norm takes")
-    # A byte-level vocabulary spells everything, so an adapter never brings its own.
-    is_fixed = isinstance(base.tokenizer, BytePairTokenizer)
-    tokenizer = base.tokenizer if is_fixed else tokenizer_from_transformers(folder) or base.tokenizer
-    if tokenizer and (own := base.tokenizer) and tokenizer.tokens[: len(own)] == own.tokens:
-        tokenizer = replace(tokenizer, blank=own.blank)  # Only the base has a config, which names the blank.
+    tokenizer = _tokenizer(folder, base.tokenizer, family.languages_of(base.config).own)
     kept = {key: value for key, value in base.parameters.items() if not key.startswith("pretraining.")}
     used = {key: value for key, value in kept.items() if key not in full}
     absent = tuple(key for key in base.absent if key not in full)
@@ -87,10 +87,31 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     return replace(base, tokenizer=tokenizer, parameters=parameters, absent=absent, adapter=adapter)
 
 
+def _tokenizer(folder: Path, of_base: Tokenizer | None, language: str | None) -> Tokenizer | None:
+    """Returns the tokeniser in an adapter's folder, or else that of its base, which is in `language`."""
+    # A byte-level vocabulary spells everything, so an adapter never brings its own.
+    if isinstance(of_base, BytePairTokenizer):
+        return of_base
+    if language and (saved := target_language(folder)) not in (None, language):
+        _log.warning(
+            "%s: was saved for the language %s, but is put on the adapter for %s", folder, saved, language
+        )
+    listed = language if language and language in vocabulary_languages(folder) else None
+    tokenizer = tokenizer_from_transformers(folder, listed) or of_base
+    if tokenizer and of_base and tokenizer.tokens[: len(of_base)] == of_base.tokens:
+        return replace(tokenizer, blank=of_base.blank)  # Only the base has a config, which names the blank.
+    return tokenizer
+
+
 def export_adapter(
-    folder: Path, family: Family, adapter: Adapter, parameters: Mapping[str, Any], tokenizer: Tokenizer
+    folder: Path,
+    family: Family,
+    adapter: Adapter,
+    parameters: Mapping[str, Any],
+    tokenizer: Tokenizer,
+    config: Any,
 ) -> None:
-    names, lora = _module_names(family), adapter.lora
+    names, lora = _module_names(family, config), adapter.lora
     tensors: Tensors = {}
     for name in sorted(adapter.held - {"mask_vector"}):  # Only training uses the mask vector.
         if not (places := list(_peft_tensors(name, names, parameters[name]))):
@@ -104,6 +125,11 @@ def export_adapter(
         for place, value in _peft_tensors(name, names, parameters[name]):
             if place.rpartition(".")[0] in whole:
                 tensors[place] = np.ascontiguousarray(np.asarray(value).T)
+    if any(re.fullmatch(r"wavlm\..*\.attention\.\w+_proj", target) for target in targets):
+        _log.warning(
+            "transformers' WavLM skips adapters on its attention's projections; "
+            "call merge_and_unload() on the PeftModel before using it"
+        )
     base = hub_id(adapter.base) or HubId(adapter.base)
     settings = {
         "peft_type": "LORA",
@@ -116,18 +142,19 @@ def export_adapter(
         "modules_to_save": sorted(whole) or None,
     }
     if not isinstance(tokenizer, BytePairTokenizer):
-        save_for_transformers(tokenizer, folder)
+        # peft has no setting for the base's language, so the tokeniser's files keep it.
+        save_for_transformers(tokenizer, folder, family.languages_of(config).base)
     write_json(folder / _SETTINGS, settings)
     prefixed = {_PREFIX + key: value for key, value in tensors.items()}
     write_tensors(folder / _WEIGHTS, prefixed, {"format": "pt"})
 
 
-def _module_names(family: Family) -> Mapping[str, str]:
+def _module_names(family: Family, config: Any) -> Mapping[str, str]:
     if family.peft_names is None:
         raise InputError(
             f"peft's adapters are read and written for wav2vec2 and Whisper only, not for {family.name}"
         )
-    return family.peft_names
+    return family.peft_names(config) if callable(family.peft_names) else family.peft_names
 
 
 def _peft_tensors(name: str, names: Mapping[str, str], value: Any) -> Iterator[tuple[str, Any]]:

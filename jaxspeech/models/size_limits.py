@@ -25,6 +25,7 @@ _RANGES = {
     ("entries", "code_width", "final_width", "negatives"): (0, limits.LARGEST_SIZE),
     ("masks", "distractors", "ahead", "behind"): (0, limits.LARGEST_SIZE),
     ("mask_span", "hotwords.longest", "search.beam"): (0, limits.LARGEST_SIZE),
+    ("adapter_width", "relative_buckets", "relative_distance"): (0, limits.LARGEST_SIZE),
     # A large number is how these say "no bound", but it must fit in an int32.
     ("frequency_width", "time_width", "history"): (0, 2**31 - 1),
 }

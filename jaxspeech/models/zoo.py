@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from jaxspeech.core.parameters import Parameters, Structure, check_parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.io.files import check_version, replace_folder, write_json
 from jaxspeech.io.folder_kinds import folder_contents
-from jaxspeech.io.hub import is_adapter_file, resolve_model
+from jaxspeech.io.hub import fetch_beside, is_adapter_file, resolve_model
 from jaxspeech.io.memory import DEVICE, HOST, check_room, host_bytes
 from jaxspeech.io.names import lasting_name
 from jaxspeech.io.settings import dump_settings, parse_settings
@@ -38,8 +39,10 @@ from jaxspeech.models.family import Described, Family, Imported
 from jaxspeech.models.funasr.folder import FunasrFolder
 from jaxspeech.models.size_limits import check_sizes, costliest_size, weight_bytes
 from jaxspeech.nn import lora
+from jaxspeech.text.quoting import quote
 from jaxspeech.text.stored_lm import StoredLm
 from jaxspeech.text.tokenizer import Tokenizer, load_tokenizer
+from jaxspeech.text.transformers_languages import target_language
 
 # Families try a folder in this order, so a stray config.yaml beside a transformers model is never read.
 _NAMES = ("conformer", "wav2vec2", "hybrid", "paraformer", "tdnn_lstm", "transducer", "whisper")
@@ -63,6 +66,11 @@ class Bundle:
     lm: StoredLm | None = None
     adapter: Adapter | None = None
     longest_seconds: float | None = None
+
+    @property
+    def language(self) -> str | None:
+        """The language that the model's adapter layers are for, as in MMS, if one was chosen."""
+        return self.family.languages_of(self.config).own
 
     def structure(self, precision: Precision | None = None, rematerialize: bool = False) -> Structure[Model]:
         model = self.family.model(self.config, len(self.tokenizer), self.tokenizer.blank)
@@ -115,44 +123,75 @@ def find_family(name: object) -> Family:
 
 
 def read_model(
-    name: str, base: str | None = None, check: _Check = lambda *_: None
+    name: str, base: str | None = None, check: _Check = lambda *_: None, language: str | None = None
 ) -> tuple[Family, Imported]:
     """Loads a model from a zoo name, Hub id, folder or LoRA adapter. It may be an encoder with no head.
 
     `base` overrides the base model that an adapter names. For a Hub model that is not an adapter, `check` is
     called with the model's family and settings before the weights are downloaded, and may raise to refuse it.
+
+    `language` chooses the weights of a model that has some for each language, as MMS has. A family that never
+    has such weights ignores it, because there the language is an option of the search or a mistake.
     """
 
     def before_download(folder: Path) -> None:
         if peft.holds_adapter(folder):
             named = peft.base_name(folder, base)
             with needing_base(Path(name)):
-                _resolve_base(named)
+                _resolve_base(named, language or target_language(folder))
         else:
             refuse_base(name, base)
-            check(*_describe_download(name, folder))
+            family, described = _describe_download(name, folder, language)
+            _check_language(name, family, described.config, language)
+            check(family, described)
 
-    path = resolve_model(name, before_download)
+    if not isinstance(language, str | None):
+        raise InputError(f"language {language!r} is not a string")
+    family, imported = _read_any(name, resolve_model(name, before_download), base, language)
+    _check_language(name, family, imported.config, language)
+    return family, imported
+
+
+def _read_any(name: str, path: Path, base: str | None, language: str | None) -> tuple[Family, Imported]:
     if is_adapter_file(path):
         return _read_adapted(read_adapter(path), base)
     if peft.holds_adapter(path):
         base = peft.base_name(path, base)
         with needing_base(path):
-            family, imported = _read_base(base)
+            family, imported = _read_base(base, language or target_language(path))
         return family, peft.import_adapter(path, family, imported, lasting_name(base))
     refuse_base(name, base)
-    return _read_whole(name, path)
+    return _read_whole(name, path, language)
 
 
-def _resolve_base(name: str) -> Path:
-    path = resolve_model(name, lambda folder: peft.holds_adapter(folder) or _describe_download(name, folder))
+def _check_language(name: str, family: Family, config: Any, language: str | None) -> None:
+    """Raises if a model neither is for `language` nor began as it. One that names no language passes."""
+    if language is None or family.languages is None:
+        return
+    if (languages := family.languages(config)) is None:
+        raise InputError(f"{name}: has no adapter for each language, as MMS has, so it takes no language")
+    if languages.own and language not in languages:
+        raise _other_language(name, languages.own, language)
+
+
+def _other_language(name: str, own: str | None, language: str) -> InputError:
+    held = f"the adapter for {quote(own)}" if own else "one adapter, whose language it does not name"
+    return InputError(f"{name}: holds only {held}, so its language cannot be {quote(language)}")
+
+
+def _resolve_base(name: str, language: str | None) -> Path:
+    def before_download(folder: Path) -> None:
+        if not peft.holds_adapter(folder):
+            _describe_download(name, folder, language)
+
+    path = resolve_model(name, before_download)
     if is_adapter_file(path) or peft.holds_adapter(path):
         raise InputError(f"{name} is an adapter too, which jaxspeech merge makes a model")
     return path
 
 
-def _read_base(name: str) -> tuple[Family, Imported]:
-    return _read_whole(name, _resolve_base(name))
+def _read_base(name: str, language: str | None) -> tuple[Family, Imported]:
+    return _read_whole(name, _resolve_base(name, language), language)
 
 
 def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Imported]:
@@ -168,12 +207,13 @@ def _read_adapted(stored: StoredAdapter, base: str | None) -> tuple[Family, Impo
     if own.tokenizer is None:
         raise InputError(f"{stored.path}: damaged: it has no vocabulary")
     names = Bundle(family, own.config, own.tokenizer, {}).structure().shapes
-    parameters, adapter = on_base(stored, base, lambda name: _read_base(name)[1].parameters, names)
+    language = family.languages_of(own.config).base
+    parameters, adapter = on_base(stored, base, lambda name: _read_base(name, language)[1].parameters, names)
     return family, replace(own, parameters=parameters, adapter=adapter)
 
 
-def _read_whole(name: str, path: Path) -> tuple[Family, Imported]:
-    family, described = _describe(name, path)
+def _read_whole(name: str, path: Path, language: str | None) -> tuple[Family, Imported]:
+    family, described = _describe(name, path, language)
     try:
         imported = described.read()
         make_resident(imported.parameters)
@@ -182,24 +222,26 @@ def _read_whole(name: str, path: Path) -> tuple[Family, Imported]:
     return family, imported
 
 
-def _describe_download(name: str, folder: Path) -> tuple[Family, Described]:
+def _describe_download(name: str, folder: Path, language: str | None) -> tuple[Family, Described]:
     """Reads the family and settings of the Hub model `name`, before its weights are downloaded.
 
     `folder` is the local cache of its config files. Error messages show `name` in place of that path.
     """
     try:
-        return _describe(name, folder)
+        return _describe(name, folder, language)
     except InputError as error:
         raise InputError(str(error).replace(str(folder), name)) from error
 
 
-def _describe(name: str, path: Path) -> tuple[Family, Described]:
+def _describe(name: str, path: Path, language: str | None) -> tuple[Family, Described]:
     """Reads the family and settings of the model at `path`, without loading its weights.
 
     It raises if a size is over its limit, or if the weights would not fit in the host's memory.
     """
     family, described = _recognize(name, path)
     check_sizes(name, described.config)
+    if language is not None and described.in_language:
+        described = described.in_language(language, partial(fetch_beside, name, path))
     _check_room(name, family, described.config, described.tokens, host_bytes(), HOST)
     return family, described
 
@@ -235,9 +277,9 @@ def _check_room(name: str, family: Family, config: Any, tokens: int, room: int, 
         check_room("loading", needed, room, place, lambda: costliest_size(family, config, tokens))
 
 
-def open_model(name: str, base: str | None = None) -> Bundle:
+def open_model(name: str, base: str | None = None, language: str | None = None) -> Bundle:
     """Loads a model onto the device for inference, with any LoRA adapter merged in for speed."""
-    bundle = open_unmerged(name, base).merged()
+    bundle = open_unmerged(name, base, language).merged()
     if room := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         _check_room(name, bundle.family, bundle.config, len(bundle.tokenizer), room, DEVICE)
     for key, value in bundle.parameters.items():  # one by one, so that the weights are not held twice
@@ -245,10 +287,11 @@ def open_model(name: str, base: str | None = None) -> Bundle:
     return bundle
 
 
-def open_unmerged(name: str, base: str | None = None) -> Bundle:
+def open_unmerged(name: str, base: str | None = None, language: str | None = None) -> Bundle:
     """Loads a model for transcription into host memory, without merging any LoRA adapter into its weights.
 
-    It raises if the model has no vocabulary, as with an encoder that is only pretrained.
+    It raises if the model has no vocabulary, as with an encoder that is only pretrained. `language` is as
+    in `read_model`, and afterwards it is the bundle's `language` if it chose the weights.
     """
     headless = InputError(f"{name}: has no CTC head and vocabulary; fine-tune it with init={name}")
 
@@ -256,12 +299,14 @@ def open_unmerged(name: str, base: str | None = None) -> Bundle:
         if not described.has_vocabulary:
             raise headless
 
-    family, read = read_model(name, base, check)
+    family, read = read_model(name, base, check, language)
     if read.tokenizer is None:
         raise headless
     bundle = Bundle(
         family, read.config, read.tokenizer, read.parameters, read.lm, read.adapter, read.longest_seconds
     )
+    if language is not None and family.languages and bundle.language != language:
+        raise _other_language(name, bundle.language, language)
     structure = bundle.structure()
     # A model with a head can lack only parameters that inference never reads.
     bundle.parameters.update(structure.initialize(0, read.absent))

@@ -1,4 +1,4 @@
-"""Reads and writes the vocabulary files of transformers' `Wav2Vec2CTCTokenizer`."""
+"""Reads and writes the vocabulary files of transformers' `Wav2Vec2CTCTokenizer` and its form for phonemes."""
 
 import logging
 from dataclasses import replace
@@ -12,6 +12,7 @@ from jaxspeech.io.text_files import read_json
 from jaxspeech.text.casing import FINAL_SIGMA, SIGMA, small_letters
 from jaxspeech.text.characters import DELIMITER, CharacterTokenizer
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phonemes import AS_WRITTEN, PhonemeTokenizer
 from jaxspeech.text.quoting import quote, quote_some
 from jaxspeech.text.transformers_blank import BLANK_NAME, choose_blank
 from jaxspeech.text.vocabulary import Tokenizer
@@ -21,8 +22,14 @@ _log = logging.getLogger(__name__)
 _DEFAULT_NAMES = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 
 
-def tokenizer_from_transformers(folder: Path) -> Tokenizer | None:
-    """Loads a transformers CTC tokeniser, or returns None if the folder has no `vocab.json`."""
+def tokenizer_from_transformers(
+    folder: Path, language: str | None = None, outputs: int | None = None
+) -> Tokenizer | None:
+    """Loads a transformers CTC tokeniser, or returns None if the folder has no `vocab.json`.
+
+    `language` chooses among a vocabulary for each language, in place of the folder's `target_lang`. `outputs`
+    is the size of that language's head, in place of the one in config.json.
+    """
     path = folder / "vocab.json"
     if not path.exists():
         return None
@@ -31,20 +38,27 @@ def tokenizer_from_transformers(folder: Path) -> Tokenizer | None:
     config = read_json(folder / "config.json") if (folder / "config.json").exists() else None
     try:
         with located(path):
-            if "Phoneme" in str(settings.get("tokenizer_class")):
-                raise InputError(
-                    "holds phonemes, which are not supported; use a model that writes characters"
+            chosen = _of_language(vocabulary, language or settings.get("target_lang"))
+            numbered = settings
+            if language not in (None, settings.get("target_lang")):
+                # The ids in the other files are those of the language that the folder was saved for.
+                config = config and _renumbered(
+                    config, vocabulary.get(settings.get("target_lang", "")), chosen
                 )
-            by_id = _tokens_by_id(_of_target_language(vocabulary, settings), added, settings)
+                added, numbered = {}, {}
+            if outputs is not None:
+                config = (config or {}) | {"vocab_size": outputs}
+            by_id = _tokens_by_id(chosen, added, numbered)
             return _convert(by_id, settings, config, folder)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder}: the tokeniser's files are damaged: {first_line(error)}") from error
 
 
-def save_for_transformers(tokenizer: Tokenizer, folder: Path) -> None:
-    if not isinstance(tokenizer, CharacterTokenizer):
+def save_for_transformers(tokenizer: Tokenizer, folder: Path, language: str | None = None) -> None:
+    if not isinstance(tokenizer, CharacterTokenizer | PhonemeTokenizer):
         raise InputError(
-            f"transformers' CTC tokeniser takes characters, not {tokenizer.kind}; use jaxspeech merge"
+            f"transformers' CTC tokenisers take characters or phonemes, not {tokenizer.kind}; "
+            "use jaxspeech merge"
         )
     blank = tokenizer.tokens[tokenizer.blank]
     silent = sorted({*tokenizer.reserved} & {*tokenizer.tokens} - {blank})
@@ -55,8 +69,14 @@ def save_for_transformers(tokenizer: Tokenizer, folder: Path) -> None:
     settings |= {"pad_token": blank, "word_delimiter_token": tokenizer.delimiter}
     if unnamed := [token for token in silent if token not in settings.values()]:
         settings["additional_special_tokens"] = unnamed
-    write_json(folder / "vocab.json", {token: index for index, token in enumerate(tokenizer.tokens)})
-    write_json(folder / "tokenizer_config.json", settings | {"tokenizer_class": "Wav2Vec2CTCTokenizer"})
+    vocabulary: dict[str, Any] = {token: index for index, token in enumerate(tokenizer.tokens)}
+    if isinstance(tokenizer, PhonemeTokenizer):
+        settings |= {"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer", "do_phonemize": False}
+    else:  # Only this class reads a vocabulary under its language's name.
+        settings["tokenizer_class"] = "Wav2Vec2CTCTokenizer"
+        vocabulary = {language: vocabulary} if language else vocabulary
+    write_json(folder / "vocab.json", vocabulary)
+    write_json(folder / "tokenizer_config.json", settings | ({"target_lang": language} if language else {}))
 
 
 def _optional_json(path: Path) -> dict[str, Any]:
@@ -71,14 +91,21 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _of_target_language(vocabulary: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+def _of_language(vocabulary: dict[str, Any], language: Any) -> dict[str, Any]:
     languages = {name: entry for name, entry in vocabulary.items() if isinstance(entry, dict)}
-    if languages and settings.get("target_lang") not in languages:
+    if languages and language not in languages:
         raise InputError(
-            f"holds a vocabulary for each language ({quote_some(list(languages), 5)}); "
-            "set target_lang in tokenizer_config.json to the one that the weights are for"
+            f"holds a vocabulary for each language ({quote_some(list(languages), 5)}); give --language, "
+            "or set target_lang in tokenizer_config.json to the one that the weights are for"
         )
-    return languages[settings["target_lang"]] if languages else vocabulary
+    return languages[language] if languages else vocabulary
+
+
+def _renumbered(config: dict[str, Any], saved: Any, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Returns `config` for the vocabulary `chosen`, whose blank has the name of that in `saved`."""
+    names = (token for token, index in (saved or {}).items() if index == config.get("pad_token_id"))
+    blank = {"pad_token_id": chosen[name]} if (name := next(names, "")) in chosen else {}
+    return config | blank | {"vocab_size": None}
 
 
 def _tokens_by_id(
@@ -103,9 +130,12 @@ def _name(entry: Any) -> str:
 
 def _convert(
     by_id: dict[int, str], settings: dict[str, Any], config: dict[str, Any] | None, folder: Path
-) -> CharacterTokenizer:
-    delimiter = _name(settings.get("word_delimiter_token") or DELIMITER)
+) -> Tokenizer:
+    of_phonemes = "Phoneme" in str(settings.get("tokenizer_class") or (config or {}).get("tokenizer_class"))
+    delimiter = _name(settings.get("word_delimiter_token") or ("" if of_phonemes else DELIMITER))
     special = (_special_names(settings) | set(filter(BLANK_NAME.fullmatch, by_id.values()))) - {delimiter}
+    if of_phonemes:  # The space between phonemes may be listed as a token.
+        special |= {token for token in by_id.values() if not token.strip()} - {delimiter}
     outputs = (config or {}).get("vocab_size")
     size = max(by_id, default=-1) + 1 if outputs is None else outputs
     if type(size) is not int or size > MOST_TOKENS:
@@ -120,6 +150,9 @@ def _convert(
     blank, doubt = choose_blank(tokens, {*reserved}, delimiter, pad, config)
     if doubt:
         _log.warning("%s: %s", folder, doubt)
+    if of_phonemes:
+        between_words = delimiter if delimiter and delimiter in tokens else None
+        return PhonemeTokenizer(tuple(tokens), blank, AS_WRITTEN, between_words, reserved)
     tokenizer = CharacterTokenizer(tuple(tokens), blank, Normalizer(), delimiter, reserved)
     tokenizer = _in_lower_case(tokenizer) if settings.get("do_lower_case") else tokenizer
     return tokenizer.with_normalizer(Normalizer(case=tokenizer.normalizer.letters.case))

@@ -7,7 +7,7 @@ import pytest
 
 from jaxspeech.models import conformer, wav2vec2
 from jaxspeech.models.criterion import Criterion
-from jaxspeech.models.wav2vec2 import weights
+from jaxspeech.models.wav2vec2 import transformers_settings
 from jaxspeech.models.zoo import open_model
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
@@ -28,7 +28,7 @@ def export(source, folder):
 def assert_same_in_transformers(source, folder):
     assert (result := export(source, folder)).status == 0, result.err
     logits, text = outputs(open_model(str(source)))
-    model, loading = transformers.Wav2Vec2ForCTC.from_pretrained(folder, output_loading_info=True)
+    model, loading = transformers.AutoModelForCTC.from_pretrained(folder, output_loading_info=True)
     assert not any(loading.values())
     inputs = transformers.AutoProcessor.from_pretrained(folder)(
         CLIP, sampling_rate=16000, return_tensors="pt"
@@ -81,7 +81,7 @@ def test_what_transformers_cannot_hold_is_refused(family, changes, tokenizer, me
 @pytest.mark.slow
 def test_an_export_that_would_give_other_logits_leaves_no_folder(tmp_path, monkeypatch):
     random_bundle(wav2vec2.FAMILY, replace(BASE, norm_first=True), LETTERS).save(tmp_path / "model")
-    monkeypatch.delitem(weights._SETTINGS, "norm_first")
+    monkeypatch.delitem(transformers_settings._SETTINGS, "norm_first")
     result = export(tmp_path / "model", tmp_path / "export")
     assert result.status == 1 and "would give other scores" in result.err
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -87,7 +87,7 @@ def test_an_old_run_of_an_own_model_is_restored_and_resumes_to_the_same_weights(
     np.testing.assert_allclose(after.first.kernel[...], before.first.kernel[...], atol=1e-6)
 
 
-@pytest.mark.parametrize("archive", archives("models", "transducers", "whisper"))
+@pytest.mark.parametrize("archive", archives("models", "transducers", "whisper", "wav2vec2"))
 def test_an_old_model_of_each_family_opens_and_gives_the_logits_that_it_gave(unpacked):
     recorded = sorted(unpacked.glob("*.npy"))
     assert recorded

@@ -9,6 +9,7 @@ import json
 import shutil
 import tarfile
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -25,6 +26,7 @@ from jaxspeech.text import stored_lm, vocabulary
 from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.parakeet_vocabulary import from_nemo
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
@@ -33,6 +35,7 @@ from jaxspeech.training.custom import store
 from jaxspeech.training.monitor import notes
 from jaxspeech.training.speech import inventory
 from tests.formats.own_model import EXAMPLES, Sums
+from tests.models.examples import RELATIVES
 from tests.models.whisper.small import TOKENIZER as BYTE_PAIRS
 from tests.text.subword_models import nemo_model
 
@@ -88,6 +91,12 @@ def whisper():
     _examples(zoo.FAMILIES["whisper"], [BYTE_PAIRS], "The thé, 中?")
 
 
+def wav2vec2_variants():
+    configs = tuple(RELATIVES[name][1] for name in ("hubert", "wavlm", "mms"))
+    text = "tʰ ã | S s."
+    _examples(replace(zoo.FAMILIES["wav2vec2"], examples=configs), [PhonemeTokenizer.build([text])], text)
+
+
 def labels():
     Path("clips").mkdir()
     soundfile.write("clips/a.wav", np.sin(np.arange(800)) / 2, 8000)
@@ -139,6 +148,7 @@ def write_missing():
         f"models-version-{_versions(zoo, vocabulary)}": models,
         f"transducers-version-{_versions(zoo, vocabulary)}": transducers,
         f"whisper-version-{_versions(zoo, vocabulary)}": whisper,
+        f"wav2vec2-version-{_versions(zoo, vocabulary)}": wav2vec2_variants,
         f"labels-version-{_versions(labelling)}": labels,
     }
     for name, write in writers.items():

@@ -32,7 +32,7 @@ from tests.models.funasr.folders import PARAFORMER, TOKENS, changed
 from tests.training.custom.test_fit import Regression, fit
 
 OLD, NEW = "0" * 40, "1" * 40
-COMMITS = {"main": NEW, "v1": OLD, "refs/pr/3": OLD, OLD: OLD}
+COMMITS = {"main": NEW, "v1": OLD, "refs/pr/3": OLD, OLD: OLD, NEW: NEW}
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +66,8 @@ def hub(commits, tmp_path, monkeypatch):
         if revision != commit:
             (cache / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
             (cache / "refs" / revision).write_text(commit)
+        if not (served / commit / file).exists():
+            raise errors.EntryNotFoundError(file)
         fetched.append(file)
         return str(shutil.copy(served / commit / file, folder))
 
@@ -93,7 +95,7 @@ def skip_a_day(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "removed", "message"),
     [
-        ({"model_type": "hubert"}, None, "owner/model: holds a 'hubert' model"),
+        ({"model_type": "sew"}, None, "owner/model: holds a 'sew' model"),
         ({"add_adapter": True}, None, r"owner/model/config\.json: add_adapter = True is not supported"),
         ({"hidden_size": 960_000}, None, r"owner/model: the model is too large.*width=960000"),
         ({}, "vocab.json", r"owner/model: has a CTC head but no vocab\.json"),
@@ -183,7 +185,7 @@ def test_a_peft_adapter_keeps_its_bases_revision(hub):
     held = frozenset(added.keys() - base.parameters.keys())
     adapter = Adapter(Lora(2), "owner/model@v1", "", held)
     Path("peft").mkdir()
-    export_adapter(Path("peft"), base.family, adapter, added | base.parameters, base.tokenizer)
+    export_adapter(Path("peft"), base.family, adapter, added | base.parameters, base.tokenizer, base.config)
     settings = json.loads(Path("peft/adapter_config.json").read_text())
     assert (settings["base_model_name_or_path"], settings["revision"]) == ("owner/model", "v1")
     assert commit_of("peft") == OLD

@@ -40,6 +40,16 @@ WITH_MMI = {
     f"{name}_mmi": (FAMILIES[name], replace(FAMILIES[name].examples[0], criterion=Criterion("mmi")))
     for name in ("conformer", "wav2vec2")
 }
+_BASE, _LARGE = FAMILIES["wav2vec2"].examples
+RELATIVES = {
+    name: (FAMILIES["wav2vec2"], config)
+    for name, config in {
+        "hubert": replace(_BASE, variant="hubert", projection_norm=False, position_batch_norm=True),
+        "wavlm": replace(_BASE, variant="wavlm", relative_buckets=8, relative_distance=10),
+        "wavlm_large": replace(_LARGE, variant="wavlm"),
+        "mms": replace(_LARGE, adapter_width=4, language="fra"),
+    }.items()
+}
 
 
 def first_in_ci():
@@ -55,7 +65,7 @@ def first_in_ci():
 def with_variants(slow, long):
     """Every example and variant as a pytest parameter. The variants, and the examples named, are marked."""
     marks = dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys(
-        [*long, *VARIANTS, *WITH_MMI], pytest.mark.long
+        [*long, *VARIANTS, *WITH_MMI, *RELATIVES], pytest.mark.long
     )
-    cases = EXAMPLES | WITH_MMI | {name: small_variant(name) for name in VARIANTS}
+    cases = EXAMPLES | WITH_MMI | RELATIVES | {name: small_variant(name) for name in VARIANTS}
     return [pytest.param(case, id=name, marks=marks.get(name, ())) for name, case in cases.items()]

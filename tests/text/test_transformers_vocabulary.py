@@ -86,7 +86,6 @@ def test_normalising_never_rewrites_the_vocabulary_s_own_letters(tmp_path, lette
         ({"vocab": {"<pad>": 0, "a": 1, "b": 1}}, "share id 1"),
         ({"vocab": {"<pad>": "0"}}, "whole number"),
         ({"config": {"vocab_size": 6}}, "beyond the 6 outputs"),
-        ({"tokenizer_config": {"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer"}}, "phonemes"),
         ({"tokenizer_config": {"added_tokens_decoder": 3}}, "damaged"),
     ],
 )

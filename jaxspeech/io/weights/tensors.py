@@ -139,6 +139,11 @@ def holds_weights(folder: Path) -> bool:
     return any((folder / name).exists() for name in WEIGHT_FILES)
 
 
+def language_files(language: str) -> tuple[str, ...]:
+    """Returns the names under which transformers keeps one language's adapter and head, best first."""
+    return f"adapter.{language}.safetensors", f"adapter.{language}.bin"
+
+
 def read_transformers_tensors(folder: Path) -> dict[str, np.ndarray]:
     """Reads the weights in a folder that transformers saved, in one file or in shards.
 

@@ -1,12 +1,13 @@
-"""The wav2vec2 family, with a CTC head or with the pretraining task."""
+"""The wav2vec2 family, which includes HuBERT, WavLM and MMS, with a CTC head or with the pretraining task."""
 
 from dataclasses import replace
 
 from jaxspeech.core.model import Model
-from jaxspeech.models.family import Family
+from jaxspeech.models.family import Family, Languages
 from jaxspeech.models.wav2vec2.model import Wav2Vec2, Wav2Vec2Config
 from jaxspeech.models.wav2vec2.pretraining import Wav2Vec2Pretraining
-from jaxspeech.models.wav2vec2.weights import PEFT_NAMES, describe_transformers
+from jaxspeech.models.wav2vec2.tensor_names import peft_names
+from jaxspeech.models.wav2vec2.weights import describe_transformers
 
 _BASE = Wav2Vec2Config(
     feature_channels=(8, 8, 8),
@@ -35,15 +36,30 @@ def _model(config: Wav2Vec2Config, vocabulary_size: int, blank: int) -> Model:
     return (Wav2Vec2Pretraining if config.pretraining.enabled else Wav2Vec2)(config, vocabulary_size, blank)
 
 
+def _languages(config: Wav2Vec2Config) -> Languages | None:
+    return (
+        Languages(config.language, config.base_language or config.language) if config.adapter_width else None
+    )
+
+
 FAMILY = Family(
     "wav2vec2",
-    "wav2vec2 with CTC or pretraining, base and large; reads transformers folders",
+    "wav2vec2, HuBERT, WavLM, XLS-R and MMS with CTC or pretraining; reads transformers folders",
     Wav2Vec2Config,
     _model,
     (_BASE, _LARGE),
-    adjustable=("*dropout", "layer_drop", "*_mask_*", "criterion", "pretraining"),
+    adjustable=(
+        "*dropout",
+        "layer_drop",
+        "*_mask_*",
+        "criterion",
+        "pretraining",
+        "language",
+        "base_language",
+    ),
     optional_parts=("bigram", "head", "pretraining"),
     describe_folder=describe_transformers,
     for_fine_tuning=lambda config: replace(config, pretraining=replace(config.pretraining, enabled=False)),
-    peft_names=PEFT_NAMES,
+    peft_names=peft_names,
+    languages=_languages,
 )

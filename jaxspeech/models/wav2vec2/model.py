@@ -1,5 +1,6 @@
 """wav2vec2 with a CTC head, and the family's settings, whose defaults are those of wav2vec2-base."""
 
+import re
 from dataclasses import dataclass, field
 
 from jaxspeech.core.bounds import NonNegativeFloat, Positive, PositiveFloat, Rate, Share
@@ -42,6 +43,20 @@ class Wav2Vec2Config(Wav2Vec2EncoderConfig):
     time_mask_span: Positive = 10
     criterion: Criterion = field(default_factory=Criterion)
     pretraining: Pretraining = field(default_factory=Pretraining)
+    language: str | None = None
+    base_language: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base_language and not self.language:
+            raise ValueError("base_language needs language, which names the new one")
+        if self.language and not self.adapter_width:
+            raise ValueError("language is for a model with adapters, such as MMS")
+        for language in (self.language, self.base_language):  # Each is part of a file's name.
+            if language is not None and not (
+                language.isprintable() and re.fullmatch(r"[^/\\]{1,99}", language)
+            ):
+                raise ValueError(f"{language!r} is not a language's code, such as fra")
 
 
 class Wav2Vec2(Wav2Vec2Encoder, CtcModel):

@@ -59,14 +59,29 @@ def find_start(config: Config, inherited: dict[str, Any] | None = None) -> Start
 
     if config.init is None or (resuming and not config.lora.rank):
         return _overridden(config, inherited or {}, resuming)
-    family, read = read_model(config.init, config.base, lambda family, shown: settled(family, shown.config))
+    language = _language_to_read((inherited or {}) | config.model)
+    family, read = read_model(
+        config.init, config.base, lambda family, shown: settled(family, shown.config), language
+    )
     start = settled(family, read.config)
+    before, now = (family.languages_of(each).base for each in (read.config, start.model_config))
+    if read.adapter and config.lora.rank and now != before:  # The new adapter would name other base weights.
+        raise InputError(
+            f"init={config.init} is an adapter on its base's weights for {before or 'the default language'}; "
+            "to train it further, keep model.language and model.base_language as they are"
+        )
     if read.lm and not config.lm.order and not resuming:
         _log.warning(f"the n-gram of {config.init} is not carried over; set lm.order to build a new one")
     parameters, adapter = merge_unless_lora(read.parameters, read.adapter, config)
     tokenizer = None if config.pretrains else read.tokenizer
     pretrained = replace(read, tokenizer=tokenizer, parameters=parameters, adapter=adapter)
     return replace(start, pretrained=pretrained)
+
+
+def _language_to_read(section: dict[str, Any]) -> str | None:
+    """Returns the language whose weights a `model` section asks for, before that section can be parsed."""
+    language = section.get("base_language") or section.get("language")
+    return language if isinstance(language, str) else None
 
 
 def check_fits(family: Family, model_config: Any, tokens: int, config: Config) -> None:
