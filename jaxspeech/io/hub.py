@@ -116,18 +116,17 @@ def fetch_beside(name: str, folder: Path, files: Sequence[str]) -> None:
     model = hub_id(name)
     if model is None or not is_downloaded(folder) or any((folder / file).exists() for file in files):
         return
-    from huggingface_hub import errors  # imported late, because it imports the HTTP client
-
-    for file in files:
-        try:  # The folder is named after its commit, so the file is of the same revision as the others.
-            huggingface_hub.hf_hub_download(model.repository, file, revision=folder.name, **bar_options())
-            return
-        except Exception as error:  # the client lets its transport's and the file system's errors through
-            if not isinstance(error, errors.EntryNotFoundError) or isinstance(
-                error, errors.LocalEntryNotFoundError
-            ):
-                cause = f"is not in the cache, and could not be fetched from the Hub: {first_line(error)}"
-                raise InputError(f"{file} of model '{model}' {cause}") from error
+    try:  # The listing decides, because a mirror's answer for a missing file looks like a lost connection.
+        about = huggingface_hub.model_info(
+            model.repository, timeout=constants.HF_HUB_ETAG_TIMEOUT, **_pin(model)
+        )
+    except Exception as error:  # the client lets its transport's errors through
+        cause = f"is not in the cache, and could not be fetched from the Hub: {first_line(error)}"
+        raise InputError(f"{files[0]} of model '{model}' {cause}") from error
+    offered = {file.rfilename for file in about.siblings or ()}
+    if best := next(filter(offered.__contains__, files), None):
+        # The folder is named after its commit, so the file is of the same revision as the others.
+        _download(model._replace(revision=folder.name), {best})
 
 
 def _fetch(model: HubId, check: Callable[[Path], object]) -> Path:

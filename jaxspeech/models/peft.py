@@ -19,7 +19,7 @@ from jaxspeech.io.text_files import read_json
 from jaxspeech.io.weights.adapter import Adapter, fingerprint
 from jaxspeech.io.weights.mapping import Tensors
 from jaxspeech.io.weights.tensors import holds_weights, read_tensors, write_tensors
-from jaxspeech.models.family import Family, Imported
+from jaxspeech.models.family import Family, Imported, Languages
 from jaxspeech.nn.lora import DOWN, UP
 from jaxspeech.text.byte_pairs import BytePairTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
@@ -77,7 +77,7 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     if tensors or not low_rank:
         extra = next(iter(tensors), "no adapter")
         raise InputError(f"{path}: holds {extra}, which no linear layer or norm takes")
-    tokenizer = _tokenizer(folder, base.tokenizer, family.languages_of(base.config).own)
+    tokenizer = _tokenizer(folder, base.tokenizer, family.languages_of(base.config))
     kept = {key: value for key, value in base.parameters.items() if not key.startswith("pretraining.")}
     used = {key: value for key, value in kept.items() if key not in full}
     absent = tuple(key for key in base.absent if key not in full)
@@ -87,12 +87,12 @@ def import_adapter(folder: Path, family: Family, base: Imported, name: str) -> I
     return replace(base, tokenizer=tokenizer, parameters=parameters, absent=absent, adapter=adapter)
 
 
-def _tokenizer(folder: Path, of_base: Tokenizer | None, language: str | None) -> Tokenizer | None:
-    """Returns the tokeniser in an adapter's folder, or else that of its base, which is in `language`."""
+def _tokenizer(folder: Path, of_base: Tokenizer | None, languages: Languages) -> Tokenizer | None:
+    """Returns the tokeniser in an adapter's folder, or else that of its base, which has `languages`."""
     # A byte-level vocabulary spells everything, so an adapter never brings its own.
     if isinstance(of_base, BytePairTokenizer):
         return of_base
-    if language and (saved := target_language(folder)) not in (None, language):
+    if (language := languages.own) and (saved := target_language(folder)) not in (None, *languages):
         _log.warning(
             "%s: was saved for the language %s, but is put on the adapter for %s", folder, saved, language
         )

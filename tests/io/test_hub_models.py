@@ -66,8 +66,6 @@ def hub(commits, tmp_path, monkeypatch):
         if revision != commit:
             (cache / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
             (cache / "refs" / revision).write_text(commit)
-        if not (served / commit / file).exists():
-            raise errors.EntryNotFoundError(file)
         fetched.append(file)
         return str(shutil.copy(served / commit / file, folder))
 

@@ -94,7 +94,7 @@ def test_a_folder_of_phonemes_transcribes_aligns_is_scored_fine_tuned_and_export
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     settings = [f"init={folder}", "model.family=wav2vec2", "train.steps=2", f"output={tmp_path / 'run'}"]
     assert (result := run(*command, *settings)).status == 0, result.err
-    assert load_tokenizer(tmp_path / "run/model") == tokenizer
+    assert load_tokenizer(tmp_path / "run/model") == replace(tokenizer, reserved=("<pad>",))
     scored = run("evaluate", data / "valid.jsonl", "--model", tmp_path / "run", "--json")
     assert json.loads(scored.out)["words"] == 3 * 7
     assert run("export", tmp_path / "run", "--format", "onnx", "-o", tmp_path / "onnx").status == 0

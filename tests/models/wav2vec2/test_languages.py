@@ -6,7 +6,6 @@ import shutil
 import huggingface_hub
 import numpy as np
 import pytest
-from huggingface_hub import errors
 
 from jaxspeech import InputError
 from jaxspeech.io.weights.tensors import read_tensors, write_tensors
@@ -112,11 +111,12 @@ def test_only_the_chosen_adapter_is_fetched_and_only_once(served):
     with pytest.raises(InputError, match=r'^owner/mms: has no language "xx"'):
         open_unmerged("owner/mms", language="xx")
     assert "model.safetensors" not in served.fetched
-    for language in ("fra", "cmn-script_simplified", "fra"):
+    for language in ("fra", "cmn-script_simplified"):
         assert open_unmerged("owner/mms", language=language).language == language
     large = [file for file in served.fetched if not file.endswith(".json")]
     assert large == ["adapter.fra.safetensors", "model.safetensors", "adapter.cmn-script_simplified.bin"]
-    assert served.asked.call_count == 2
+    served.asked.reset_mock()
+    assert open_unmerged("owner/mms", language="fra") and not served.asked.called
 
 
 def test_offline_a_cached_language_opens_and_another_is_refused(served, monkeypatch):
@@ -124,11 +124,6 @@ def test_offline_a_cached_language_opens_and_another_is_refused(served, monkeypa
     (snapshot,) = served.main.parents[1].glob("hub/*/snapshots/*")
     skip_a_day(monkeypatch)
     served.asked.side_effect = ConnectionError
-
-    def offline(*arguments, **options):
-        raise errors.LocalEntryNotFoundError("offline")
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *arguments, **options: snapshot)
     assert open_unmerged("owner/mms", language="fra").language == "fra"
     with pytest.raises(

@@ -40,6 +40,7 @@ def layer_outputs(encoder):
         *(pytest.param(*each.values, 24_321, marks=each.marks) for each in in_ci("wavlm-base")),
         # This is past the length at which attention takes its queries in blocks, and past the last bucket.
         pytest.param("wavlm-large", 290_000, marks=pytest.mark.long),
+        pytest.param("xls-r", 290_000, marks=pytest.mark.long),
     ],
 )
 def test_logits_states_loss_and_gradients_match_each_clip_run_alone_in_float64(tmp_path, form, samples):
