@@ -13,6 +13,7 @@ from jaxspeech.models.wav2vec2.weights import import_transformers
 from jaxspeech.models.zoo import Bundle, open_model, open_unmerged, read_model
 from jaxspeech.ops.attention.buckets import distance_buckets, scores_by_distance, scores_by_key
 from jaxspeech.ops.attention.scores import Queries
+from jaxspeech.testing import Contract
 from jaxspeech.training.speech.start import model_settings
 from tests.export.sources import random_bundle
 from tests.export.test_transformers import LETTERS, assert_same_in_transformers
@@ -157,6 +158,13 @@ def test_settings_that_transformers_ignores_for_a_variant_are_ignored_here(tmp_p
 def test_settings_that_no_released_form_has_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         model_settings({"family": "wav2vec2"} | settings)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", RELATIVES)
+def test_the_forms_for_accelerators_follow_the_policy(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    Contract(FAMILY.model(RELATIVES[name][1], 7, 2)).product_dtypes()
 
 
 @pytest.mark.long
