@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,7 +23,7 @@ from jaxspeech.io.text_files import read_json
 from jaxspeech.io.weights.adapter import ADAPTER_FILE
 from jaxspeech.io.weights.funasr_checkpoints import ranked_checkpoints
 from jaxspeech.io.weights.nemo_archive import NEMO_SUFFIX, only_nemo_file
-from jaxspeech.io.weights.tensors import WEIGHT_FILES, holds_weights
+from jaxspeech.io.weights.tensors import WEIGHT_FILES, holds_weights, language_files
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 # Only files that jaxspeech reads are fetched, as a repository may also hold training logs or data lists.
@@ -106,6 +106,27 @@ def resolve_folder(name: str, check: Callable[[Path], object] = lambda folder: N
     if (owner := Path(model.repository).parent).is_dir():
         raise InputError(f"model {name!r} not found in the folder '{owner}' (the Hub was not asked)")
     return _recent_snapshot(model) or _fetch(model, check)
+
+
+def fetch_beside(name: str, folder: Path, files: Sequence[str]) -> None:
+    """Adds to a Hub model's cached `folder` the first of `files` that its repository has, if it has any.
+
+    This does nothing if the folder holds one of them already, or if `name` is not a Hub model.
+    """
+    model = hub_id(name)
+    if model is None or not is_downloaded(folder) or any((folder / file).exists() for file in files):
+        return
+    try:  # The listing decides, because a mirror's answer for a missing file looks like a lost connection.
+        about = huggingface_hub.model_info(
+            model.repository, timeout=constants.HF_HUB_ETAG_TIMEOUT, **_pin(model)
+        )
+    except Exception as error:  # the client lets its transport's errors through
+        cause = f"is not in the cache, and could not be fetched from the Hub: {first_line(error)}"
+        raise InputError(f"{files[0]} of model '{model}' {cause}") from error
+    offered = {file.rfilename for file in about.siblings or ()}
+    if best := next(filter(offered.__contains__, files), None):
+        # The folder is named after its commit, so the file is of the same revision as the others.
+        _download(model._replace(revision=folder.name), {best})
 
 
 def _fetch(model: HubId, check: Callable[[Path], object]) -> Path:
@@ -225,5 +246,7 @@ def _note(model: HubId) -> Path:
 
 
 def _listing(folder: Path) -> bytes:
-    files = sorted(f"{path.name} {path.stat().st_size}" for path in folder.iterdir())
+    # A language's file comes when it is first needed, which says nothing about the others' age.
+    lasting = (path for path in folder.iterdir() if not any(map(path.match, language_files("*"))))
+    files = sorted(f"{path.name} {path.stat().st_size}" for path in lasting)
     return os.fsencode("\n".join([str(folder.resolve()), *files]))
