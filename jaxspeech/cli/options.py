@@ -10,7 +10,10 @@ MODEL_FORMS = (
     "a name from `jaxspeech models`, a Hub id, a model or run folder, a .nemo file, or a LoRA adapter"
 )
 
-LANGUAGE_HELP = "for Whisper, a code or a name, or auto to detect it (default: the model's own, or auto)"
+LANGUAGE_HELP = (
+    "for Whisper, a code or a name, or auto to detect it; for MMS, an ISO 639-3 code such as fra "
+    "(default: the model's own, or auto)"
+)
 
 _log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxspeech.data.audio import probe
 from jaxspeech.data.utterance import Clip, Utterance
 from jaxspeech.io.loading import in_groups
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
@@ -61,6 +62,8 @@ def foreign_text(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> Forei
     texts = (tokenizer.normalizer(row.text) for row in utterances)
     if isinstance(tokenizer, PhoneTokenizer):
         unit, find, sizes = "words", tokenizer.missing_words, (len(text.split()) for text in texts)
+    elif isinstance(tokenizer, PhonemeTokenizer):
+        unit, find, sizes = "phonemes", tokenizer.unknown, (len(text.split()) for text in texts)
     else:
         unit, find, sizes = "characters", tokenizer.unknown, (len(text) for text in texts)
     found = [(row, unknown) for row in utterances if (unknown := find(row.text))]
@@ -74,7 +77,7 @@ def describe_unknown(utterances: Sequence[Utterance], tokenizer: Tokenizer) -> s
         return None
     return (
         f"{found.rows[0].where}: text outside the vocabulary, in {len(found.rows)} of {len(utterances)} rows "
-        f"and {found.share:.2%} of the characters: {found.commonest}"
+        f"and {found.share:.2%} of the {found.unit}: {found.commonest}"
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Pretrained, Structure, check_parameters, parameters_of
@@ -16,6 +17,7 @@ from jaxspeech.inference.embedding import Embedder, Layers, layer_states
 from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.models.zoo import read_model
 from jaxspeech.nn.lora import merged
+from jaxspeech.text.quoting import quote
 
 # A model with no vocabulary is built with a head of this size, which is then removed.
 _NO_TOKENS = 2
@@ -52,10 +54,17 @@ def load_encoder(
     precision: str = "auto",
     *,
     base: str | os.PathLike[str] | None = None,
+    language: str | None = None,
 ) -> Encoder:
-    """Loads the encoder of any model that `jaxspeech.load` takes, or of one that has no vocabulary."""
+    """Loads the encoder of any model that `jaxspeech.load` takes, or of one that has no vocabulary.
+
+    `base` is the base model of an adapter, if it has moved, and `language` chooses MMS's adapters.
+    """
     parsed = Precision.parse(precision)
-    family, read = read_model(name := os.fspath(name), None if base is None else os.fspath(base))
+    name, base = os.fspath(name), None if base is None else os.fspath(base)
+    family, read = read_model(name, base, language=language)
+    if language is not None and family.languages_of(read.config).own != language:
+        raise InputError(f"{name}: has no adapter for the language {quote(language)}, as MMS would")
     weights = merged(read.parameters, read.adapter.lora) if read.adapter else read.parameters
     tokens, blank = (len(read.tokenizer), read.tokenizer.blank) if read.tokenizer else (_NO_TOKENS, 0)
     network = family.model(read.config, tokens, blank)
@@ -64,6 +73,7 @@ def load_encoder(
         delattr(network, unused)
     structure = Structure(network, parsed)
     own = {key: value for key, value in weights.items() if _part(key) in parts}
+    own |= structure.initialize(0, [key for key in read.absent if _part(key) in parts])
     check_parameters(name, own, structure.shapes)
     return Encoder(structure.bind(jax.device_put(own)), width, layers)
 

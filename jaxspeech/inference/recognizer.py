@@ -324,11 +324,11 @@ def load(
     docs/decoding.md gives the defaults. `devices` limits how many of the host's accelerators are used.
 
     `find_speech` decodes only what a detector takes for speech; it is on by default for Whisper alone. The
-    options after it are Whisper's, and docs/whisper.md explains them.
+    options after it are Whisper's, and docs/whisper.md explains them. `language` also chooses MMS's adapter.
     """
     parsed = Precision.parse(precision)
     choose_devices(devices)  # A mistyped option should fail before a model is downloaded.
-    bundle = open_model(os.fspath(name), None if base is None else os.fspath(base))
+    bundle = open_model(os.fspath(name), None if base is None else os.fspath(base), language)
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
     windows = WindowOptions(language, task, prompt, timestamps, sequential, temperatures, window_seconds)
     chosen = choose_search(bundle, search, beam, hotwords, words, windows)

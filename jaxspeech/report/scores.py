@@ -7,6 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from jaxspeech.inference.evaluation import Evaluation, describe_score
+from jaxspeech.text.phonemes import PHONEME_ERROR_RATE
 from jaxspeech.text.quoting import visible
 from jaxspeech.text.reference_style import count_digit_mismatches
 from jaxspeech.text.scoring import (
@@ -36,7 +37,7 @@ def figures(evaluation: Evaluation, tokenizer: Tokenizer, ignored: Sequence[str]
         "problems": evaluation.problems,
         "wer_interval": bootstrap_interval((one.word_errors, one.words) for one in each),
         "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
-        "metric": metric_name(references),
+        "metric": metric_name(references, tokenizer),
         "normalizer": _rule(tokenizer),
         "ignored": list(ignored),
         "digit_mismatches": count_digit_mismatches(references, hypotheses),
@@ -54,7 +55,8 @@ def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str
     """
     yield describe_score(evaluation.score, len(evaluation.problems))
     if found["metric"] != WORD_ERROR_RATE:
-        yield f"WER here is the {found['metric']}: each Chinese or Japanese character counts as a word"
+        unit = "phoneme" if found["metric"] == PHONEME_ERROR_RATE else "Chinese or Japanese character"
+        yield f"WER here is the {found['metric']}: each {unit} counts as a word"
     yield "Substitutions {substitutions}, deletions {deletions}, insertions {insertions}".format_map(found)
     if found["wer_interval"]:
         wer, cer = ("{:.2f}% to {:.2f}%".format(*found[key]) for key in ("wer_interval", "cer_interval"))

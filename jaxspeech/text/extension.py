@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.text.characters import CharacterTokenizer
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.subword_conversion import as_json_tokenizer
 from jaxspeech.text.subwords import SentencePieceTokenizer
 from jaxspeech.text.tokenizer_json import WORD_START, JsonTokenizer
@@ -30,7 +31,7 @@ def extended(tokenizer: Tokenizer, texts: Sequence[str], pieces: int) -> Tokeniz
     gets no pieces.
     """
     characters = missing_characters(tokenizer, texts)
-    if isinstance(tokenizer, CharacterTokenizer):
+    if isinstance(tokenizer, CharacterTokenizer | PhonemeTokenizer):
         tokens, blank = _inserted(tokenizer, characters)
         return replace(tokenizer, tokens=tokens, blank=blank)
     if not isinstance(tokenizer, JsonTokenizer | SentencePieceTokenizer):
@@ -48,7 +49,7 @@ def extended(tokenizer: Tokenizer, texts: Sequence[str], pieces: int) -> Tokeniz
 def missing_characters(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
     """Returns, in order, the characters of `texts` for which `extended` would add a token."""
     words = sorted({word for text in texts for word in text.split()})
-    if isinstance(tokenizer, CharacterTokenizer):
+    if isinstance(tokenizer, CharacterTokenizer | PhonemeTokenizer):
         found = tokenizer.unknown(" ".join(words))
     elif isinstance(tokenizer, JsonTokenizer | SentencePieceTokenizer):
         found = as_json_tokenizer(tokenizer).missing(tokenizer.normalizer(" ".join(words)))
@@ -59,6 +60,9 @@ def missing_characters(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
 
 def spelt_in(old: Tokenizer, tokens: Iterable[str]) -> Iterator[list[int]]:
     """Yields the ids that spell each token in `old`, with -1 for a character that it has in neither case."""
+    if isinstance(old, PhonemeTokenizer):  # A phoneme is not made of others.
+        yield from ([-1] for _ in tokens)
+        return
     model = as_json_tokenizer(old)
     known = {token for number, token in enumerate(model.tokens) if model.spelling(number)}
     for token in tokens:

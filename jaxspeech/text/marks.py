@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.vocabulary import Tokenizer
 
 _SIGNS = "%&+@\N{DEGREE SIGN}\N{SECTION SIGN}\N{PER MILLE SIGN}\N{MULTIPLICATION SIGN}"
@@ -22,6 +23,8 @@ def is_silent(character: str) -> bool:
 def spoken_length(word: str, ids: Sequence[int], tokenizer: Tokenizer) -> int:
     """Returns how many of the `ids` that spell `word` come before its closing punctuation."""
     length = len(ids)
+    if isinstance(tokenizer, PhonemeTokenizer):  # Marks such as "?" and "{" are phonemes in X-SAMPA.
+        return length
     if word and is_silent(word[-1]):  # The name of a phone may be a punctuation mark too.
         while length and all(map(is_silent, tokenizer.spelling(ids[length - 1]).strip())):
             length -= 1

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from jaxspeech.text.phonemes import PHONEME_ERROR_RATE, PhonemeTokenizer
 from jaxspeech.text.scripts import split_words, without_needless_spaces, without_unspaced
+from jaxspeech.text.vocabulary import Tokenizer
 
 WORD_ERROR_RATE = "word error rate"
 _RESAMPLES = 2000
@@ -54,11 +56,13 @@ def score(references: Sequence[str], hypotheses: Sequence[str]) -> Score:
     )
 
 
-def metric_name(references: Sequence[str]) -> str:
+def metric_name(references: Sequence[str], tokenizer: Tokenizer | None = None) -> str:
     """Returns the right name for the error rate on these references: word, character or mixed error rate.
 
     Scoring counts each Chinese or Japanese character as a word, so the name depends on the scripts used.
     """
+    if isinstance(tokenizer, PhonemeTokenizer):
+        return PHONEME_ERROR_RATE
     text = "".join(references)
     if (rest := without_unspaced(text)) == text:
         return WORD_ERROR_RATE

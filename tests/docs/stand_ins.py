@@ -10,10 +10,13 @@ import soundfile
 
 from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
 from jaxspeech.io.names import DEFAULT_MODEL, hub_id
+from jaxspeech.models.wav2vec2.weights import export_transformers
 from jaxspeech.models.whisper.config import SearchConfig
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
+from tests.models.examples import RELATIVES
 from tests.models.whisper.small import random_bundle
 
 _RECORDINGS = ["a.wav", "b.wav", "talk.wav", "talk.mp4", "lecture.mp4", "chapter.mp3", "interviews/1.wav"]
@@ -65,6 +68,17 @@ def write_stand_ins(folder):
     _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
     _write_model(folder / str(hub_id("parakeet")), "transducer", "lower")
     write_whisper(folder)
+    letters = CharacterTokenizer.build(DIGITS, Normalizer())
+    _write_relative(folder / "microsoft/wavlm-base-plus", "wavlm", letters)
+    _write_relative(folder / "facebook/mms-1b-all", "mms", letters)
+    _write_relative(folder / "facebook/wav2vec2-lv-60-espeak-cv-ft", "hubert", PhonemeTokenizer.build(DIGITS))
+
+
+def _write_relative(folder, name, tokenizer):
+    family, config = RELATIVES[name]
+    folder.mkdir(parents=True)
+    parameters = Bundle(family, config, tokenizer, {}).structure().initialize(0)
+    export_transformers(folder, config, tokenizer, parameters)
 
 
 def write_whisper(folder):

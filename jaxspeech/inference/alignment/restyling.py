@@ -11,6 +11,7 @@ from jaxspeech.inference.alignment.anchors import matching_runs
 from jaxspeech.inference.alignment.spelling import SpeltWord, spell
 from jaxspeech.inference.transcript import Word
 from jaxspeech.text.marks import is_silent
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.scripts import join_words
 from jaxspeech.text.tokenizer import Tokenizer
 
@@ -20,6 +21,8 @@ def restyled(said: Sequence[SpeltWord], heard: Sequence[Word], tokenizer: Tokeni
 
     If the transcript is in capitals and the model's text is not, the unmatched words are spelt in lower case.
     """
+    if isinstance(tokenizer, PhonemeTokenizer):  # Another case is another phoneme.
+        return list(said)
     own, words = spell(join_words(word.word for word in heard), tokenizer), list(said)
     if _in_capitals(said) and not _in_capitals(own):
         words = [_lowered(word, tokenizer) for word in said]

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -37,6 +38,8 @@ def choose_search(
     windows: WindowOptions | None = None,
 ) -> Search | LexiconSearch | WindowSearch:
     model, words, windows = bundle.structure().model, words or WordOptions(), windows or WindowOptions()
+    if bundle.language and windows.language == bundle.language:  # It has chosen the weights already.
+        windows = replace(windows, language=None)
     if not offers(model, ReadsWindows):
         windows.refuse(bundle.family.name)
     methods = model.search_methods

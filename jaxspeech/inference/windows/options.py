@@ -34,7 +34,12 @@ class WindowOptions:
         """Raises if any option is given, because a model of `family` takes none."""
         for name, value in vars(self).items():
             if value is not None and value is not False:
-                raise InputError(f"{name} is for Whisper, not for a {family} model")
+                also = (
+                    "; MMS takes one only when it is loaded"
+                    if (name, family) == ("language", "wav2vec2")
+                    else ""
+                )
+                raise InputError(f"{name} is for Whisper, not for a {family} model{also}")
 
 
 def with_options(inputs: Iterable[Any], **options: Any) -> Iterator[tuple[Any, WindowOptions]]:

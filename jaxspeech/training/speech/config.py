@@ -76,7 +76,7 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class TokenizerConfig:
-    kind: Literal["auto", "characters", "sentencepiece", "chinese"] = "auto"
+    kind: Literal["auto", "characters", "sentencepiece", "chinese", "phonemes"] = "auto"
     size: Positive = 256
     algorithm: Literal["unigram", "bpe"] = "unigram"
     add_tokens: NonNegative = 0

@@ -17,6 +17,7 @@ from jaxspeech.text.extension import extended
 from jaxspeech.text.kneser_ney import estimate, sentence_words
 from jaxspeech.text.lexicon import read_lexicon
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.scripts import split_words
@@ -54,6 +55,9 @@ def choose_tokenizer(
             "tokenizer.add_tokens extends the vocabulary of init, but this run builds a new one; "
             "set it to 0, or set init to a model with a vocabulary, tokenizer.kind=auto and no data.lexicon"
         )
+    if config.kind == "phonemes" and not lexicon:
+        built = PhonemeTokenizer.build(texts)
+        return built.with_normalizer(replace(built.normalizer, **chosen))  # This refuses harmful rules.
     normalizer = Normalizer(**chosen).for_language_of(texts)
     if config.case == "auto" and (case := only_case(texts)) != "keep":
         # Later text takes this text's one case and its letters, so references in the other case score fairly.

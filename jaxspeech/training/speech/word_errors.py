@@ -78,7 +78,7 @@ class WordErrorValidator:
         return ValidationResult(rank, record, summary, examples, _worst(evaluation, sounds))
 
     def _remarks(self, references: list[str], hypotheses: list[str]) -> Iterator[str]:
-        if (metric := metric_name(references)) != WORD_ERROR_RATE:
+        if (metric := metric_name(references, self._tokenizer)) != WORD_ERROR_RATE:
             yield f"WER here is the {metric}"
         if self._ignored:
             yield f"scored without {' and '.join(self._ignored)}"

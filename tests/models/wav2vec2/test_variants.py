@@ -66,7 +66,7 @@ def test_logits_states_loss_and_gradients_match_each_clip_run_alone_in_float64(t
     errors = dict.fromkeys(("logits", "states", "gradients"), 0.0)
     for row, (output, frames) in enumerate(zip(alone, logits.lengths, strict=True)):
         expected = output.logits[0].detach().numpy(), np.stack(layers[3 * row : 3 * row + 3])
-        found = logits.values[row, :frames], states.by_layer[:, row, :frames]
+        found = logits.values[row, :frames], states.by_layer[1:, row, :frames]
         for name, own, other in zip(errors, found, expected, strict=False):
             errors[name] = max(errors[name], abs(np.asarray(own) - other).max())
     errors["loss"] = abs(float(loss) / sum(output.loss.item() for output in alone) - 1)
