@@ -66,6 +66,8 @@ def evaluate(
     """
     if not isinstance(model, Recognizer | str | os.PathLike):
         raise InputError(f"evaluate takes a recogniser, a run or a model's name, not {type(model).__name__}")
+    if data is None:
+        raise InputError("evaluate needs data: a path, a list of rows or a datasets object")
     rules = parse_settings(TextRules, {"case": case, "punctuation": punctuation, "normalize": normalize})
     is_path, error_file = isinstance(data, str | os.PathLike), _path(errors)
     path = user_path(os.fspath(data)) if is_path else in_memory("data")

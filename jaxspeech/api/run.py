@@ -35,7 +35,7 @@ class Run:
 
     @cached_property
     def recognizer(self) -> Recognizer:
-        """The saved model, loaded on first use in the precision that it was trained in."""
+        """The model that the folder holds at first use, in the precision that it was trained in."""
         if not self.step:
             raise InputError(f"{self.folder}: the run was stopped before its first step, so it has no model")
         return load(self.folder, SpeechFolder(self.folder).config.precision)

@@ -54,7 +54,8 @@ def train(
     try:
         with messages_shown():
             run, outcome = train_as_written(written, SpeechParts(own, augment, rows), callbacks)
-            if run.steps in run.folder.saved_steps:  # A change to the user's code would go unnoticed.
+            # A change to the user's code would otherwise go unnoticed.
+            if outcome.step in run.folder.saved_steps and not outcome.signal:
                 _log.warning(
                     "%s: had finished, so nothing was trained; for a new run, change output", run.folder.path
                 )

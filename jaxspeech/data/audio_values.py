@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ import soundfile
 from jaxtyping import Array
 
 from jaxspeech.core.errors import InputError, first_line
-from jaxspeech.data.columns import shown
+from jaxspeech.data.columns import named, shown
 from jaxspeech.data.utterance import Clip
 from jaxspeech.data.waveform import checked_samples
 from jaxspeech.io.files import as_path
@@ -72,7 +72,9 @@ def unwrapped(value: Any, name: str, rate: int | None = None) -> Clip | Samples:
 
 def is_one_recording(value: object) -> bool:
     """Whether `value`, given where a list of recordings is wanted, is a single one."""
-    forms = (str, os.PathLike, bytes, bytearray, memoryview, Mapping, np.ndarray, Array)
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OU"  # An array of paths, or of arrays, is a list.
+    forms = (str, os.PathLike, bytes, bytearray, memoryview, Mapping, Array)
     return isinstance(value, forms) or hasattr(value, "read") or hasattr(value, "get_all_samples")
 
 
@@ -84,7 +86,12 @@ def undecoded(data: Any) -> Any:
     """Returns a Hugging Face data set that gives its audio as stored, and any other object unchanged.
 
     Decoding there would need PyTorch. A data set with a transform is left alone, as that expects samples.
+    A pandas frame becomes a list of its rows.
     """
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        return data.to_dict("records")
+    if hasattr(data, "column_name") and hasattr(getattr(data, "source", None), "cast_column"):
+        return (row[data.column_name] for row in undecoded(data.source))
     if not hasattr(data, "cast_column") or getattr(data, "format", {}).get("type") == "custom":
         return data
     for name, feature in (getattr(data, "features", None) or {}).items():
@@ -93,8 +100,24 @@ def undecoded(data: Any) -> Any:
     return data.with_format(None)
 
 
+def rows_of(data: Any) -> Iterator[Any]:
+    """Iterates over a data set, and explains it if `datasets` cannot decode what `undecoded` left it."""
+    try:
+        yield from data
+    except ImportError as error:
+        if "torchcodec" not in str(error):
+            raise
+        raise InputError(
+            "this data set decodes its own audio, which needs torchcodec; install that, or call "
+            '.cast_column("audio", datasets.Audio(decode=False)) before .map or .filter'
+        ) from error
+
+
 def _held_by(value: Mapping[str, Any], name: str) -> Any:
     """Returns the audio of a row, or of a `datasets` value, whose path may be on another machine."""
+    keys = [key for key, cell in value.items() if isinstance(key, str) and cell is not None]
+    if part := named(keys, "start") + named(keys, "end") + named(keys, "channel"):
+        raise InputError(f'{name} has "{part[0]}", which only train and evaluate follow; give just the audio')
     for key in ("audio", "array", "bytes", "path"):
         if value.get(key) is not None:
             return value[key]

@@ -59,6 +59,8 @@ class Embedder:
     def __call__(
         self, parameters: Parameters, audio: Iterable[AudioInput], sample_rate: int | None, layers: Layers
     ) -> list[np.ndarray]:
+        if hasattr(audio, "__dlpack__") and not isinstance(audio, np.ndarray):  # Its channels are no list.
+            raise InputError("embed takes a list; write embed([audio])")
         layers, embedded = _hashable(layers), list[np.ndarray]()
         for group in self._read(as_list(audio, "embed"), sample_rate):
             states = iter(

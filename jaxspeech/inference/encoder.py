@@ -39,6 +39,11 @@ class Encoder(Pretrained):
 
         It is a pure function. `keys` switch on the dropout that the model was trained with.
         """
+        if not isinstance(audio, Padded):
+            raise InputError(
+                f"an encoder takes a jaxspeech.Padded, not {type(audio).__name__}; use Padded.from_rows, or "
+                "under fit name the audio in data.padded, as clips of one length are not padded"
+            )
         return layer_states(self.network, audio, keys, layers)
 
     def embed(
@@ -60,6 +65,8 @@ def load_encoder(
 
     `base` is the base model of an adapter, if it has moved, and `language` chooses MMS's adapters.
     """
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"load_encoder takes a model's name, a folder or a run, not {type(name).__name__}")
     parsed = Precision.parse(precision)
     name, base = os.fspath(name), None if base is None else os.fspath(base)
     family, read = read_model(name, base, language=language)

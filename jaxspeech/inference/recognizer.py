@@ -16,7 +16,7 @@ from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
-from jaxspeech.data.audio_values import AudioInput, unwrapped
+from jaxspeech.data.audio_values import AudioInput, rows_of, undecoded, unwrapped
 from jaxspeech.data.pieces import Piece, cut_at_pauses, cut_spans, piece_seconds
 from jaxspeech.data.speech_finder import RATE as SPEECH_RATE, Speech, bridged, find_speech
 from jaxspeech.decode.lexicon_search import LexiconSearch
@@ -154,7 +154,7 @@ class Recognizer:
         For an input that fails, the error is yielded, not raised, and the remaining inputs are still
         transcribed.
         """
-        audio = as_list(audio, "transcribe_each")
+        audio = rows_of(undecoded(audio))
         inputs = enumerate(with_options(audio, language=language, task=task, prompt=prompt))
         run = partial(self._transcripts, sample_rate)
         if self._replicas:

@@ -14,6 +14,7 @@ from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.core.shown import Images, Shown, Table
 from jaxspeech.io.loading import LoadedBatch, Position
 from jaxspeech.io.weights.adapter import Adapter
+from jaxspeech.nn.lora import is_low_rank
 from jaxspeech.training.config import Settings
 from jaxspeech.training.folder import RunFolder
 from jaxspeech.training.scores import ValidationScore
@@ -124,6 +125,10 @@ class Run(ABC):
         total = sum(map(math.prod, self.structure.shapes.values()))
         if not self.adapter and self.config.lora != Lora():
             _log.warning("lora.rank is 0, so the other lora keys have no effect and no adapter is made")
+        if self.adapter and not any(map(is_low_rank, self.trainer.state.trained)):
+            _log.warning(
+                "train.freeze covers every adapter, so LoRA does nothing; the base is frozen without it"
+            )
         lora = f" ({trained / total:.2%}, LoRA of rank {self.config.lora.rank})" if self.adapter else ""
         processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
         spread = f"{processes}, sharded" if self.config.train.sharding == "fsdp" else processes

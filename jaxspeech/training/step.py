@@ -20,7 +20,7 @@ from jaxspeech.nn.lora import with_dropout
 from jaxspeech.ops.update import updated_if
 from jaxspeech.training.monitor.gradients import layer_squares
 from jaxspeech.training.optimizer import Schedule
-from jaxspeech.training.own_parts import ExtraLoss, extra_terms
+from jaxspeech.training.own_parts import ExtraLoss, extra_terms, first_real_row
 
 _FIRST_SCALE = 2.0**15
 _LARGEST_SCALE = 2.0**24
@@ -86,9 +86,10 @@ class TrainStep:
         """
         model: Trainable = self.structure.bind(state.trained | frozen)
         whole = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), micro_batches)
-        counts = self._counts(model, whole, self._keys(state, whole))
+        stand_in = first_real_row(whole) if self.extra_losses else None
+        counts = self._counts(model, whole, self._keys(state, whole), stand_in)
         with jax.sharding.use_abstract_mesh(self.mesh):
-            scaled, losses = self._accumulate(state, frozen, micro_batches, counts)
+            scaled, losses = self._accumulate(state, frozen, micro_batches, counts, stand_in)
         loss = self._loss(model, losses, counts)
         gradients = scaled
         if self.structure.precision.needs_loss_scale:
@@ -115,13 +116,13 @@ class TrainStep:
             metrics["gaps"] = losses.gaps
         return self._advance(state, gradients, loss, finite, applied), metrics, scaled
 
-    def _counts(self, model: Trainable, batch: Any, keys: Keys) -> dict[str, Count]:
+    def _counts(self, model: Trainable, batch: Any, keys: Keys, stand_in: Any) -> dict[str, Count]:
         counts = model.counts_in_step(batch, keys)
         if taken := sorted(self.extra_losses.keys() & {*counts, "scale"}):
             raise InputError(
                 f"loss_{taken[0]} is already a metric of this run; give the extra loss another name"
             )
-        extra = extra_terms(self.extra_losses, model, batch, keys)
+        extra = extra_terms(self.extra_losses, model, batch, keys, stand_in)
         return counts | {name: term.count for name, term in extra.items()}
 
     def _loss(self, model: Trainable, losses: Losses, counts: dict[str, Count]) -> Scalar:
@@ -130,7 +131,12 @@ class TrainStep:
         return weighted_loss(losses.terms, counts, weights)
 
     def _accumulate(
-        self, state: TrainState, frozen: Parameters, micro_batches: Any, counts: dict[str, Count]
+        self,
+        state: TrainState,
+        frozen: Parameters,
+        micro_batches: Any,
+        counts: dict[str, Count],
+        stand_in: Any,
     ) -> tuple[Parameters, Losses]:
         single = len(micro_batches.numbers) == 1
         survey = None if single else self._survey(state, frozen, micro_batches)
@@ -139,7 +145,8 @@ class TrainStep:
             keys = self._keys(state, batch)
             model = self._bind(with_dropout(trained, self.lora_dropout, keys) | frozen)
             losses = model.loss_in_step(batch, keys, state.step, survey)
-            losses = replace(losses, terms=losses.terms | extra_terms(self.extra_losses, model, batch, keys))
+            extra = extra_terms(self.extra_losses, model, batch, keys, stand_in)
+            losses = replace(losses, terms=losses.terms | extra)
             return state.loss_scale.scale * self._loss(model, losses, counts), losses
 
         gradient_of: Callable[[Parameters, Any], tuple[Parameters, Losses]] = jax.grad(share, has_aux=True)

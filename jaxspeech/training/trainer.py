@@ -65,6 +65,7 @@ class Trainer:
         trained = {name: placed[name] for name in trainable}
         schedule = own.schedule or make_schedule(config.optimizer, steps)
         optimizer = make_optimizer(config.optimizer, schedule, own.optimizer)
+        own.check(config.optimizer, optimizer, trained)
         start = partial(initial_state, optimizer=optimizer, scale_loss=structure.precision.needs_loss_scale)
         abstract_state = jax.eval_shape(start, trained)
         shardings = jax.tree.map(lambda leaf: placement.of_parameter(leaf.shape), abstract_state)

@@ -94,9 +94,11 @@ def test_an_interrupt_saves_and_returns_and_own_parts_resume_bit_for_bit(train, 
 
 
 def test_an_extra_loss_is_a_mean_over_the_whole_batch_however_that_is_split(train):
-    extra = {
-        "extra_losses": {"seconds": lambda _, batch, keys: batch.audio.lengths / 8000, "sure": confidence}
-    }
+    def pooled(model, batch, keys):  # An empty row would make its gradient NaN.
+        states = model.encode(batch.audio, keys)
+        return jnp.square(model.head(states.filled().sum(1) / states.lengths[:, None])).mean(-1)
+
+    extra = {"extra_losses": {"seconds": lambda _, batch, keys: batch.audio.lengths / 8000, "sure": pooled}}
     one, split = train("one", **extra), train("split", {"train.accumulate": 3}, **extra)
     np.testing.assert_allclose(split.losses, one.losses, rtol=1e-4)
     for line in split.metrics:
@@ -170,6 +172,8 @@ def test_changed_samples_refuse_to_resume_and_several_sets_mix(train, rows, tmp_
         ({"train": []}, "train is empty"),
         ({"train": {"audio": "a.wav", "text": "a"}}, "train is a single row"),
         ({"train": [{"audio": np.ones(900), "text": "a"}]}, r"train\[0\]: .* add sample_rate"),
+        ({"optimizer": optax.lbfgs()}, "cannot take a step from just the gradient"),
+        ({"callbacks": None}, "callbacks must be a list"),
         ({"optimizer": "adam"}, "optimizer must be optax's"),
         ({"optimizer": optax.sgd(1), "schedule": abs}, "already has its learning rate"),
         ({"augment": lambda samples, *_: np.tile(samples, 2)}, r"train\[\d+\]: .* not empty or longer"),

@@ -139,4 +139,15 @@ def test_a_hugging_face_data_set_is_read_as_it_is_without_its_own_decoder(path):
         lambda rows: rows | {"sentence": [text.upper() for text in rows["sentence"]]}
     )
     assert [row.text for row in read(shouted).utterances] == ["A", "B", "C"]
-    assert len(tones.recognizer().transcribe(data)) == 3
+    recognizer = tones.recognizer()
+    assert recognizer.transcribe(data) == recognizer.transcribe(data["audio"])
+    assert recognizer.transcribe(data) == recognizer.transcribe(reverse.to_pandas())
+
+
+def test_spans_of_one_array_share_one_copy_and_transcribe_does_not_ignore_them(path):
+    rows = [{"audio": SAMPLES, "sr": 8000, "text": "a", "start": at, "end": at + 0.25} for at in (0, 0.25)]
+    first, second = read(rows).utterances
+    assert first.clip.content() is second.clip.content()
+    with pytest.raises(InputError, match='has "start", which only train and evaluate follow'):
+        tones.recognizer().transcribe(rows)
+    assert len(tones.recognizer().transcribe(np.array([str(path)] * 2))) == 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.audio import audio_blocks
-from jaxspeech.data.audio_values import AudioInput, Samples, is_one_recording, undecoded, unwrapped
+from jaxspeech.data.audio_values import AudioInput, Samples, is_one_recording, rows_of, undecoded, unwrapped
 from jaxspeech.data.waveform import as_waveform
 from jaxspeech.text.quoting import quote
 
@@ -29,10 +29,9 @@ def open_recording(source: AudioInput | Samples, name: str, array_rate: int | No
 
 def as_list(audio: Iterable[AudioInput], function: str) -> Iterable[AudioInput]:
     """Returns the recordings that were given to `function`, which takes several."""
-    if is_one_recording(audio):
+    if is_one_recording(audio) or not (isinstance(audio, Iterable) or hasattr(audio, "__getitem__")):
         raise InputError(f"{function} takes a list; write {function}([audio])")
-    recordings: Iterable[AudioInput] = undecoded(audio)
-    return recordings
+    return rows_of(undecoded(audio))
 
 
 def read_audio(audio: AudioInput, rate: int, sample_rate: int | None = None) -> np.ndarray:

@@ -27,6 +27,8 @@ class Source:
             hasattr(examples, "__getitem__") and isinstance(examples, Sized)
         ):
             raise InputError(f"{name} must be a list of examples, or have __len__ and __getitem__")
+        if hasattr(examples, "iloc") and hasattr(examples, "columns"):
+            raise InputError(f"{name} is a pandas frame; give its rows, as in frame.to_dict('records')")
         if not len(examples):
             raise InputError(f"{name} is empty")
         self._examples, self.name = examples, name
@@ -56,19 +58,21 @@ class Source:
 
 
 def padded_arrays(sources: Sequence[Source], chosen: Sequence[str]) -> frozenset[str]:
-    """Returns the names of the arrays to pad: those `chosen`, and those whose length is seen to vary."""
-    lengths: dict[str, set[int]] = {}
+    """Returns the names of the arrays to pad: those `chosen`, and those whose length varies in a source."""
+    first: dict[tuple[str, str], int] = {}
+    varying = set()
     for source in sources:
         for number in source.sample():
             for name, leaf in _named(source[number]).items():
-                if leaf.ndim:
-                    lengths.setdefault(name, set()).add(len(leaf))
+                if leaf.ndim and first.setdefault((source.name, name), len(leaf)) != len(leaf):
+                    varying.add(name)
+    lengths = dict.fromkeys(name for _, name in first)
     if unknown := [name for name in chosen if name not in lengths]:
         known = ", ".join(lengths) or "none"
         raise InputError(
             f"data.padded names {unknown[0]!r}, but the examples' arrays with a length are {known}"
         )
-    return frozenset({*chosen, *(name for name, seen in lengths.items() if len(seen) > 1)})
+    return frozenset({*chosen, *varying})
 
 
 class Bucket(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 
 from jaxspeech.core.errors import InputError
-from jaxspeech.core.parameters import Parameters, Structure, check_parameters, pretrained_parameters
+from jaxspeech.core.parameters import Frozen, Parameters, Structure, check_parameters, pretrained_parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.io.files import check_version, replace_folder, write_json
 from jaxspeech.io.folder_kinds import folder_contents
@@ -68,6 +68,8 @@ def read_weights(
     names = Structure(model).shapes
 
     def read_base(whole: str) -> dict[str, Any]:
+        if whole == BASE_IN_MODEL and Structure(model).names_of(Frozen):
+            raise InputError("this model already has an adapter, so give the plain one, as fit got it")
         if whole == BASE_IN_MODEL:
             return dict(jax.tree.map(np.array, pretrained_parameters(model)))
         return _read_base(whole, names)

@@ -5,7 +5,7 @@ import queue
 import runpy
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -124,7 +124,7 @@ class Writer:
 
 
 def check_callbacks(callbacks: Sequence[Callback]) -> None:
-    if callable(callbacks) or not all(map(callable, callbacks)):
+    if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks)):
         raise InputError("callbacks must be a list of functions")
 
 

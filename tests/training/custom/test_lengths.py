@@ -8,6 +8,7 @@ import pytest
 
 import jaxspeech
 from jaxspeech import InputError, Linear, Losses, Trainable
+from jaxspeech.training.custom.data import Source, padded_arrays
 from tests.training.runs import column
 
 
@@ -56,6 +57,10 @@ def test_buckets_pad_little_see_every_example_and_resume_exactly(tmp_path):
     fit(tmp_path / "split", data, valid, train__accumulate=2)
     for key in ("loss", "valid_loss"):
         np.testing.assert_allclose(column(tmp_path / "split", key), column(tmp_path / "run", key), rtol=1e-5)
+
+
+def test_sets_that_each_have_one_length_are_not_padded():
+    assert not padded_arrays([Source(examples([4, 4]), "data"), Source(examples([6]), "valid")], ())
 
 
 def test_arrays_of_one_length_are_padded_on_request_and_only_the_first_axis_may_vary(tmp_path):
