@@ -9,11 +9,11 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.io.loading import in_groups
 from jaxspeech.text.alphabet import Alphabet
 from jaxspeech.text.casing import Case, is_turkic
+from jaxspeech.text.word_marks import APOSTROPHES, ASCII_MARKS_IN_WORDS, is_part_of_word, with_only_word_marks
 
 Form = Literal["NFC", "NFKC", "none"]
-Punctuation = Literal["keep", "remove"]
+Punctuation = Literal["keep", "remove", "in_words"]
 
-_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{FULLWIDTH APOSTROPHE}"
 _TEXTS_AT_ONCE = 100
 
 
@@ -21,7 +21,8 @@ _TEXTS_AT_ONCE = 100
 class Normalizer:
     """Normalises a text's Unicode form, case and punctuation, and collapses white space to single spaces.
 
-    Removed punctuation is replaced by a space, except that an apostrophe inside a word stays, as `'`.
+    Removed punctuation is replaced by a space, except that an apostrophe inside a word stays, as `'`. With
+    `in_words`, hyphens and the other marks of a word's spelling stay too, as do signs that are read aloud.
     `turkic` selects Turkish casing of the letter I, and None means not yet decided. `letters` holds the
     characters of a tokeniser's vocabulary. Normalisation avoids turning a word made of those characters into
     a word that needs others.
@@ -59,7 +60,7 @@ class Normalizer:
         """Returns the set of characters in the normalised texts, without the space."""
         words, met = set[str](), b""
         # No rule spans words, and ASCII normalises alike in any context, so most texts can be skipped.
-        exceptions = set(b"'" if self.punctuation == "remove" else b"")
+        exceptions = set({"keep": b"", "remove": b"'", "in_words": ASCII_MARKS_IN_WORDS}[self.punctuation])
         for group in in_groups(texts, _TEXTS_AT_ONCE):
             if (joined := "".join(group)).isascii() and not joined.encode().translate(None, met):
                 continue
@@ -85,8 +86,8 @@ class Normalizer:
         spelt = self._standard(word)
         if self.form != "none":
             spelt = self.letters.respelt(spelt, self.form)
-        if self.punctuation == "remove":
-            spelt = spelt.replace("'", next(filter(self.letters.writes, _APOSTROPHES), "'"))
+        if self.punctuation != "keep":
+            spelt = spelt.replace("'", next(filter(self.letters.writes, APOSTROPHES), "'"))
         in_case = self.case == "keep" or word == (word.lower() if self.case == "lower" else word.upper())
         fitted = in_case and self.letters.writes(word) and " " not in self._unpunctuated(word)
         return word if fitted and not self.letters.writes(spelt) else spelt
@@ -97,14 +98,12 @@ class Normalizer:
     def _unpunctuated(self, text: str) -> str:
         if self.punctuation == "keep":
             return text
+        if self.punctuation == "in_words":
+            return with_only_word_marks(text)
         return "".join(map(_without_punctuation, " " + text, text, text[1:] + " "))
 
 
 def _without_punctuation(before: str, character: str, after: str) -> str:
-    if character in _APOSTROPHES and _is_part_of_word(before) and _is_part_of_word(after):
+    if character in APOSTROPHES and is_part_of_word(before) and is_part_of_word(after):
         return "'"
     return " " if unicodedata.category(character).startswith("P") else character
-
-
-def _is_part_of_word(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN"

@@ -15,6 +15,7 @@ from jaxspeech.training.speech.batching import never_fitting
 from jaxspeech.training.speech.config import Config
 from jaxspeech.training.speech.dataset import Dataset, TrainingSet
 from jaxspeech.training.speech.start import Start, check_fits
+from jaxspeech.training.speech.text_rules import builds_vocabulary, with_spoken_text
 from jaxspeech.training.speech.vocabulary import choose_tokenizer, without_shouting
 from jaxspeech.training.speech.windows import window_objection
 
@@ -62,7 +63,12 @@ def label_new_run(config: Config, start: Start, dataset: Dataset) -> Labelling:
 
     If some transcripts prove too long for their audio, the vocabulary is built again without them.
     """
-    settings = without_shouting(config.tokenizer, start, [row.text for row in dataset.train])
+    texts, is_new = [row.text for row in dataset.train], builds_vocabulary(config, start)
+    settings = (
+        with_spoken_text(config.tokenizer, texts)
+        if is_new
+        else without_shouting(config.tokenizer, start, texts)
+    )
 
     def vocabulary(rows: list[Utterance]) -> Tokenizer:
         return choose_tokenizer(settings, start, [row.text for row in rows], config.data.lexicon)

@@ -1,7 +1,9 @@
 """A new run's initial parameters: taken from a pretrained model, estimated from the data, or random."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +16,18 @@ from jaxspeech.data.utterance import Utterance
 from jaxspeech.models.family import Imported
 from jaxspeech.nn.lora import is_low_rank
 from jaxspeech.text.extension import spelt_in
+from jaxspeech.text.quoting import shown_some
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.training import hosts
 from jaxspeech.training.speech.config import Config
+from jaxspeech.training.speech.output_rows import RowPlan, helpful_rows, rows_that_sound_alike, same_rows
 from jaxspeech.training.speech.start import Start
 
 _log = logging.getLogger(__name__)
 
 _COUNTED_UTTERANCES = 30_000
+_UTTERANCES_FOR_ROWS = 5000
+_MOST_LISTED = 20
 _MEASURED_UTTERANCES = 1000
 _MEASURED_SECONDS = 8
 _MEASURED_SECONDS_IN_ALL = 2500
@@ -35,10 +41,14 @@ def first_parameters(
     tokenizer: Tokenizer,
     train: Sequence[Utterance],
     config: Config,
+    rows_by_text: bool = True,
 ) -> Parameters:
-    rows = _evenly(train, _COUNTED_UTTERANCES)
-    labels = (tokenizer.encode(row.text) for row in rows if not tokenizer.unknown(row.text))
-    estimated = structure.model.measure_labels(labels)
+    """Returns the parameters with which a run starts.
+
+    Without `rows_by_text`, every token of a new vocabulary that the old one has keeps its output row, and no
+    other gets one. Older releases did that, and their LoRA runs rebuild frozen rows when they resume.
+    """
+    estimated = structure.model.measure_labels(_labels(tokenizer, _evenly(train, _COUNTED_UTTERANCES)))
     if start.pretrained:
         inherited, replaced = start.pretrained.parameters, set(map(_part, estimated))
         before = (set(map(_part, inherited)) | replaced).intersection(start.family.optional_parts)
@@ -49,7 +59,12 @@ def first_parameters(
             if is_low_rank(name) or _part(name) in replaced | switched_off:
                 del inherited[name]
         inherited.update(estimated)
-        return _inherited_parameters(structure, start.pretrained, tokenizer, config, sorted(now - before))
+        inherited.update(structure.initialize(config.seed, start.pretrained.absent))
+        # A resumed run keeps the blank that it started with, and its frozen rows must not move for that.
+        if (old := start.pretrained.tokenizer) is not None and old.tokens != tokenizer.tokens:
+            labels = _labels(tokenizer, _evenly(train, _UTTERANCES_FOR_ROWS)) if rows_by_text else None
+            inherited.update(_token_parameters(structure, inherited, old, tokenizer, config, labels))
+        return _inherited_parameters(structure, start.pretrained, config, sorted(now - before))
     parameters = structure.initialize(config.seed) | estimated
     if not hosts.is_main():  # the main host measures the feature statistics, and shares them later
         return parameters
@@ -57,36 +72,9 @@ def first_parameters(
 
 
 def _inherited_parameters(
-    structure: Structure[Model],
-    pretrained: Imported,
-    tokenizer: Tokenizer,
-    config: Config,
-    added: Sequence[str],
+    structure: Structure[Model], pretrained: Imported, config: Config, added: Sequence[str]
 ) -> Parameters:
     parameters = pretrained.parameters
-    parameters.update(structure.initialize(config.seed, pretrained.absent))
-    old = pretrained.tokenizer
-    # A resumed run keeps the blank that it started with, and its frozen rows must not move for that.
-    if old is not None and old.tokens != tokenizer.tokens:
-        extends = bool(config.tokenizer.add_tokens)
-        sources = _matching_rows(old, tokenizer, loosely=not extends)
-        new = [token for token, source in zip(tokenizer.tokens, sources, strict=True) if source < 0]
-        spellings = list(spelt_in(old, new)) if extends else []
-        by_token = [name for name in structure.model.token_parameters() if name in parameters]
-        for name, fresh in structure.initialize(config.seed, by_token).items():
-            if parameters[name].shape != (*fresh.shape[:-1], len(old)):
-                raise InputError(
-                    f"{config.init}: {name} is {parameters[name].shape}, "
-                    "which does not fit the settings and vocabulary"
-                )
-            rows = np.where(sources >= 0, parameters[name][..., sources], fresh)
-            if spellings:
-                rows[..., sources < 0] = _added_rows(parameters[name], old, spellings)
-            parameters[name] = rows
-        shown = new if len(new) <= 20 else [*new[:20], "..."]
-        listed = f": {' '.join(shown)}" if new else ""
-        kept = len(sources) - len(new)
-        _log.info(f"new vocabulary: {kept} tokens keep their output rows, {len(new)} get new ones{listed}")
     switched_on = [name for name in structure.shapes if _part(name) in added]
     parameters |= structure.initialize(config.seed, switched_on)
     check_parameters(str(config.init), parameters, structure.shapes)
@@ -97,6 +85,55 @@ def _inherited_parameters(
         message += f"; {', '.join(pretrained.absent)}, which only training uses, is added"
     _log.info("%s", message)
     return parameters
+
+
+def _token_parameters(
+    structure: Structure[Model],
+    trained: Parameters,
+    old: Tokenizer,
+    new: Tokenizer,
+    config: Config,
+    labels: Iterable[list[int]] | None,
+) -> dict[str, Any]:
+    """Returns the heads and embeddings for the vocabulary `new`, made from those trained for `old`."""
+    extends = bool(config.tokenizer.add_tokens)
+    plan = same_rows(old, new, not extends) if extends or labels is None else helpful_rows(old, new, labels)
+    added = list(compress(new.tokens, plan.sources < 0)) if extends else []
+    spellings = list(spelt_in(old, added)) if added else []
+    if labels is not None:
+        alike = rows_that_sound_alike(old, added)
+        spellings = [ids if row < 0 else [row] for row, ids in zip(alike, spellings, strict=True)]
+    by_token = [name for name in structure.model.token_parameters() if name in trained]
+    resized = {}
+    for name, fresh in structure.initialize(config.seed, by_token).items():
+        if trained[name].shape != (*fresh.shape[:-1], len(old)):
+            raise InputError(
+                f"{config.init}: {name} is {trained[name].shape}, "
+                "which does not fit the settings and vocabulary"
+            )
+        rows = np.where(plan.sources >= 0, trained[name][..., plan.sources], fresh)
+        if spellings:
+            rows[..., plan.sources < 0] = _added_rows(trained[name], old, spellings)
+        resized[name] = rows + plan.offsets if rows.ndim == 1 else rows
+    _log.info("new vocabulary: %s", _describe(plan, new))
+    return resized
+
+
+def _describe(plan: RowPlan, tokenizer: Tokenizer) -> str:
+    fresh = plan.sources < 0
+    parts = [f"{np.sum(~fresh & ~plan.borrowed)} tokens keep their output rows"]
+    if plan.borrowed.any():
+        parts.append(f"{plan.borrowed.sum()} start from those of letters that sound alike")
+    text = ", ".join([*parts, f"{fresh.sum()} get new ones"])
+    if fresh.any():
+        text += f": {shown_some(list(compress(tokenizer.tokens, fresh)), _MOST_LISTED)}"
+    if plan.withheld.any():
+        text += f"; {plan.withheld.sum()} of these had rows, but the text is in another script"
+    return text
+
+
+def _labels(tokenizer: Tokenizer, rows: Iterable[Utterance]) -> Iterator[list[int]]:
+    return (tokenizer.encode(row.text) for row in rows if not tokenizer.unknown(row.text))
 
 
 def _part(name: str) -> str:
@@ -113,20 +150,6 @@ def _added_rows(trained: np.ndarray, old: Tokenizer, spellings: Sequence[list[in
     trained = np.concatenate([trained, trained[..., written].mean(-1, keepdims=True)], -1)
     rows = np.stack([trained[..., ids].mean(-1) for ids in spellings], -1)
     return rows - _ADDED_HANDICAP if rows.ndim == 1 else rows
-
-
-def _matching_rows(old: Tokenizer, new: Tokenizer, loosely: bool = True) -> np.ndarray:
-    """Returns, for each token of `new`, its index in `old`, or -1 if `old` lacks it.
-
-    If `loosely`, a token with no exact match is looked up in normalised form, and then in the opposite case.
-    """
-    exact = {token: row for row, token in enumerate(old.tokens) if row != old.blank}
-    forms = (
-        (token, old.normalizer(token), token.swapcase()) if loosely else (token,) for token in new.tokens
-    )
-    rows = np.array([next((exact[form] for form in each if form in exact), -1) for each in forms])
-    rows[new.blank] = old.blank
-    return rows
 
 
 def _evenly(utterances: Sequence[Utterance], most: int) -> Sequence[Utterance]:

@@ -133,6 +133,7 @@ class SpeechSetup(RunSetup[SpeechRun]):
             "longest_seconds": longest,
             "keeps_unfit_text": keeps_unfit,
             "unspelt_rows": labelling.unspelt,
+            "rows_by_text": self._rows_by_text,
         }
         return Blueprint(model, same_on_all_hosts, record)
 
@@ -145,7 +146,8 @@ class SpeechSetup(RunSetup[SpeechRun]):
             return InitialWeights({name: np.zeros(shape, np.float32) for name, shape in plain.shapes.items()})
         # This is a copy, because `first_parameters` changes the pretrained dictionary in place.
         read = dict(pretrained.parameters) if pretrained and self.config.lora.rank else {}
-        parameters = first_parameters(plain, self._start, self._bundle.tokenizer, self._fitting, self.config)
+        tokenizer, by_text = self._bundle.tokenizer, self._rows_by_text
+        parameters = first_parameters(plain, self._start, tokenizer, self._fitting, self.config, by_text)
         return InitialWeights(parameters, read, pretrained.adapter if pretrained else None)
 
     def synchronize(self, structure: Structure[Any], parameters: dict[str, Any]) -> None:
@@ -181,6 +183,11 @@ class SpeechSetup(RunSetup[SpeechRun]):
             auxiliary_inputs=self._auxiliary_inputs,
             augmenter=BatchAugmenter(self._augmentation, self._parts.augment, self._examples, rate, seed),
         )
+
+    @property
+    def _rows_by_text(self) -> bool:
+        """Whether the text decides which output rows are carried over. It did not in older releases."""
+        return not self.folder.resuming or bool(self.folder.record.get("rows_by_text"))
 
     def _check_same_rows(self) -> None:
         folder, dataset, names = self.folder, self._dataset, self.config.data.names
