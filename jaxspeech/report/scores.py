@@ -18,6 +18,7 @@ from jaxspeech.text.scoring import (
     score,
     wrong_pairs,
 )
+from jaxspeech.text.style_errors import StyleErrors, count_style_errors
 from jaxspeech.text.vocabulary import Tokenizer
 
 _MOST_SPEAKERS, _MOST_CONFUSIONS = 20, 20
@@ -33,6 +34,7 @@ def figures(evaluation: Evaluation, tokenizer: Tokenizer, ignored: Sequence[str]
     each = [score([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
     confusions = commonest(wrong_pairs(references, hypotheses), _MOST_CONFUSIONS)
     return _totals(references, hypotheses) | {
+        **count_style_errors(references, hypotheses)._asdict(),
         "problems": evaluation.problems,
         "wer_interval": bootstrap_interval((one.word_errors, one.words) for one in each),
         "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
@@ -56,6 +58,11 @@ def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str
     if found["metric"] != WORD_ERROR_RATE:
         yield f"WER here is the {found['metric']}: each Chinese or Japanese character counts as a word"
     yield "Substitutions {substitutions}, deletions {deletions}, insertions {insertions}".format_map(found)
+    if any(style := [found[kind] for kind in StyleErrors._fields]):
+        yield (
+            f"Case or punctuation alone: {sum(style)} of {evaluation.score.word_errors} word errors "
+            f"(case {style[0]}, punctuation {style[1]}, both {style[2]})"
+        )
     if found["wer_interval"]:
         wer, cer = ("{:.2f}% to {:.2f}%".format(*found[key]) for key in ("wer_interval", "cer_interval"))
         yield f"95% interval: WER {wer}, CER {cer}"

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 
+CHINESE_OR_JAPANESE = "Chinese or Japanese"
+
 # A script with less than this share of a text's letters is there by accident, or in a few foreign names.
 _STRAY_SHARE = 0.05
 # Japanese is written in all of these at once.
-_CHINESE_OR_JAPANESE = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC")
+_HAN_AND_KANA = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC")
 _SOUND = re.compile(r" (?:LETTER|SYLLABLE|CHARACTER|VOWEL SIGN) (.+?)(?: WITH .*)?$")
 # These Cyrillic letters have names that begin with another sound than their main one.
 _CYRILLIC = {"IE": "E", "IO": "O", "YA": "A", "YU": "U", "YI": "I", "YERU": "I", "SIGN": ""}
@@ -22,7 +24,7 @@ def script_of(character: str) -> str | None:
     if unicodedata.category(character) not in ("Lu", "Ll", "Lt", "Lo"):
         return None
     script = unicodedata.name(unicodedata.normalize("NFKD", character)[0], "").partition(" ")[0]
-    return "Chinese or Japanese" if script in _CHINESE_OR_JAPANESE else script.title() or None
+    return CHINESE_OR_JAPANESE if script in _HAN_AND_KANA else script.title() or None
 
 
 def letters_by_script(counts: Mapping[str, int]) -> Counter[str]:

@@ -29,7 +29,7 @@ def describe_unwritable(
     counts = Counter(itertools.chain.from_iterable(references))
     missing = sorted(counts.keys() - writable, key=lambda each: (-counts[each], each))
     marks = [each for each in missing if unicodedata.category(each).startswith("P")]
-    if marks and tokenizer.normalizer.punctuation == "keep":
+    if marks and tokenizer.normalizer.punctuation != "remove":
         yield _describe(references, marks, "punctuation", "--punctuation remove")
     letters = [each for each in missing if each.swapcase()[0] in writable]
     if letters and tokenizer.normalizer.case == "keep" and (case := Alphabet(writable).case) != "keep":

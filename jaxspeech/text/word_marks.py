@@ -28,13 +28,17 @@ def is_sentence_mark(character: str) -> bool:
     return with_only_word_marks(f"a{character}a") in ("a a", "aa") and not character.isspace()
 
 
+def is_punctuation(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P"
+
+
 def is_part_of_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN"
 
 
 def _replacement(found: re.Match[str]) -> str:
     mark, text, at = found[0], found.string, found.start()
-    if unicodedata.category(mark)[0] != "P" or mark in _READ_ALOUD:
+    if not is_punctuation(mark) or mark in _READ_ALOUD:
         return mark
     before, after = text[at - 1] if at else " ", text[at + 1 : at + 2] or " "
     if mark in _OVER_A_LETTER:

@@ -147,11 +147,11 @@ def start_from(folder, texts, kind):
 def test_a_new_vocabulary_keeps_the_rows_of_known_tokens_and_of_the_blank(tmp_path, caplog):
     caplog.set_level("INFO", "jaxspeech")
     old = save_random(tmp_path).lm_head.weight.detach().numpy()
-    tokenizer, parameters = start_from(tmp_path, ["ca éb"], "characters")
-    assert tokenizer.tokens == ("<pad>", "|", "a", "b", "c", "é")
+    tokenizer, parameters = start_from(tmp_path, ["ca ñb"], "characters")
+    assert tokenizer.tokens == ("<pad>", "|", "a", "b", "c", "ñ")
     np.testing.assert_array_equal(parameters["head.kernel"].T[:5], old[[5, 2, 0, 1, 3]])
     assert not np.isin(parameters["head.kernel"][:, 5], old).any()
-    assert "1 get new ones: é" in caplog.text
+    assert "1 get new ones: ñ" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["<s>", "<blank>"])

@@ -11,7 +11,7 @@ from jaxspeech.text.arpa import read_arpa
 from jaxspeech.text.lexicon import Entry
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phones import PhoneTokenizer
-from jaxspeech.training.speech.parameters import _matching_rows
+from jaxspeech.training.speech.output_rows import same_rows
 from tests.text.test_casing import CAPITALS, SMALL, TITLE, with_letters
 from tests.training.runs import run
 
@@ -37,4 +37,4 @@ def test_turkish_capitals_find_their_pronunciations():
 
 def test_each_turkish_i_inherits_the_row_of_its_own_capital():
     old, new = with_letters("Iİ", "upper"), with_letters("iı", "lower")
-    assert [old.tokens[row] for row in _matching_rows(old, new)[2:]] == ["İ", "I"]
+    assert [old.tokens[row] for row in same_rows(old, new).sources[2:]] == ["İ", "I"]

@@ -19,12 +19,19 @@ from jaxspeech.data.synthetic import synthesize_digits, synthetic_manifests
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.io.files import user_path
 from jaxspeech.io.remote import is_remote
-from jaxspeech.text.extension import missing_characters
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.training.speech.config import SYNTHETIC_DIGITS, DataConfig
 from jaxspeech.training.speech.unusable_rows import BadRows
 
 _log = logging.getLogger(__name__)
+
+
+class OutsideVocabulary(InputError):
+    """Too many training rows have text that the vocabulary cannot spell. `fault` says which, and what."""
+
+    def __init__(self, fault: str) -> None:
+        self.fault = fault
+        super().__init__(f"{fault}; mend those rows, or raise data.max_bad_share to leave them out")
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class TrainingSet:
         examples, problems = encode_examples(train, tokenizer, max_seconds, objection)
         with_unknown_text = (row.where for row in train if tokenizer.unknown(row.text))
         if not self.bad_rows.tolerates(problems) and not self.bad_rows.tolerates(with_unknown_text):
-            raise InputError(f"{describe_unknown(train, tokenizer)}; {_unknown_advice(train, tokenizer)}")
+            raise OutsideVocabulary(str(describe_unknown(train, tokenizer)))
         self.bad_rows.add(problems)
         if not examples:
             raise InputError(f"{self.name}: no usable training row is left")
@@ -204,12 +211,3 @@ def _screen(manifest: Manifest, data: DataConfig, whole: BadRows | None = None) 
     bad_rows = BadRows(len(manifest.utterances) + len(manifest.problems), data.max_bad_share, whole)
     bad_rows.add(manifest.problems)
     return bad_rows
-
-
-def _unknown_advice(rows: list[Utterance], tokenizer: Tokenizer) -> str:
-    advice = "mend the text, or set tokenizer.punctuation=remove, or tokenizer.kind for a new vocabulary"
-    if not (missing := missing_characters(tokenizer, (row.text for row in rows))):
-        return advice
-    # A new alphabet needs pieces too, and a few marks or accents do not.
-    pieces = 256 if sum(map(str.isalpha, missing)) > 10 else 1
-    return f"set tokenizer.add_tokens={pieces} to add the missing characters, or {advice}"

@@ -11,12 +11,15 @@ from jaxspeech.data.utterance import Utterance
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.quoting import quote
 from jaxspeech.text.tokenizer import Tokenizer
+from jaxspeech.text.vocabulary import VOCABULARY_FILE
 from jaxspeech.training.speech.batching import never_fitting
 from jaxspeech.training.speech.config import Config
-from jaxspeech.training.speech.dataset import Dataset, TrainingSet
+from jaxspeech.training.speech.dataset import Dataset, OutsideVocabulary, TrainingSet
+from jaxspeech.training.speech.remedies import with_remedy
 from jaxspeech.training.speech.start import Start, check_fits
 from jaxspeech.training.speech.text_rules import builds_vocabulary, with_spoken_text
 from jaxspeech.training.speech.vocabulary import choose_tokenizer, without_shouting
+from jaxspeech.training.speech.vocabulary_report import report_vocabulary
 from jaxspeech.training.speech.windows import window_objection
 
 _log = logging.getLogger(__name__)
@@ -59,21 +62,32 @@ class Labelling:
 
 
 def label_new_run(config: Config, start: Start, dataset: Dataset) -> Labelling:
-    """Builds a new run's vocabulary, and encodes the training rows with it.
-
-    If some transcripts prove too long for their audio, the vocabulary is built again without them.
-    """
+    """Chooses a new run's vocabulary, encodes the training rows with it, and shows what is new in it."""
     texts, is_new = [row.text for row in dataset.train], builds_vocabulary(config, start)
-    settings = (
-        with_spoken_text(config.tokenizer, texts)
-        if is_new
-        else without_shouting(config.tokenizer, start, texts)
-    )
+    if is_new:
+        settings = with_spoken_text(config.tokenizer, texts)
+    else:
+        settings = without_shouting(config.tokenizer, start, texts)
+    labelling = _label_by_fitting_rows(replace(config, tokenizer=settings), start, dataset)
+    if is_new or settings.add_tokens:
+        old = None if is_new else start.pretrained and start.pretrained.tokenizer
+        file = f"{config.output.rstrip('/')}/tokenizer/{VOCABULARY_FILE}"
+        tokenizer = labelling.bundle.tokenizer
+        report_vocabulary(tokenizer, labelling.examples, file, old.written_characters() if old else ())
+    return labelling
+
+
+def _label_by_fitting_rows(config: Config, start: Start, dataset: Dataset) -> Labelling:
+    """If some transcripts prove too long for their audio, the vocabulary is built again without them."""
 
     def vocabulary(rows: list[Utterance]) -> Tokenizer:
-        return choose_tokenizer(settings, start, [row.text for row in rows], config.data.lexicon)
+        return choose_tokenizer(config.tokenizer, start, [row.text for row in rows], config.data.lexicon)
 
-    first = label(config, start, dataset, vocabulary(dataset.train))
+    tokenizer = vocabulary(dataset.train)
+    try:
+        first = label(config, start, dataset, tokenizer)
+    except OutsideVocabulary as error:
+        raise with_remedy(error, config, start, dataset, tokenizer) from None
     if not first.unfit or not any(row.text.strip() for row in first.fitting):
         return first
     if (tokenizer := vocabulary(first.fitting)) == first.bundle.tokenizer:

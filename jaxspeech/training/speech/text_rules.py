@@ -1,8 +1,9 @@
-"""Settles the `auto` rules for case and punctuation of a new character vocabulary."""
+"""Settles the `auto` rules for case and punctuation of a new vocabulary."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from jaxspeech.text.casing import only_case
 from jaxspeech.text.census import count_characters
@@ -26,26 +27,27 @@ def with_spoken_text(config: TokenizerConfig, texts: Sequence[str]) -> Tokenizer
     """Gives a vocabulary of characters one case and no sentence punctuation, and says so.
 
     Neither can be heard, and each would split the examples of one sound among several tokens. A rule that the
-    user has set stays, as does one that would change nothing in this text.
+    user has set stays, as does one that would change nothing in this text. Subwords can learn both from whole
+    words, so they keep them.
     """
-    if config.kind not in ("auto", "characters") or "auto" not in (config.case, config.punctuation):
+    if "auto" not in (config.case, config.punctuation):
         return config
     characters = [character for character, _ in count_characters(texts).most_common()]
-    changes, chosen, undoing = [], [], []
-    cased = [each for each in characters if each.lower() != each.upper()]
+    cased = [each for each in characters if each.lower() != each.upper() and each != "ß"]
+    rules: dict[str, Any] = {}
+    found = []
     if config.case == "auto" and cased and only_case(cased) == "keep":
-        config = replace(config, case="lower")
-        changes.append("is put in lower case")
-        chosen.append("tokenizer.case=lower")
-        undoing.append("tokenizer.case=keep")
+        rules["case"] = "lower"
+        found.append("capitals")
     if config.punctuation == "auto" and (marks := list(filter(is_sentence_mark, characters))):
-        config = replace(config, punctuation="in_words")
-        changes.append(f"loses the punctuation that is not part of a word ({shown_some(marks, _MOST_NAMED)})")
-        chosen.append("tokenizer.punctuation=in_words")
-        undoing.append("tokenizer.punctuation=keep")
-    if changes:
-        _log.info(
-            "%s: for training and scoring, the text %s; to learn it as written, set %s",
-            *(" ".join(chosen), " and ".join(changes), " ".join(undoing)),
-        )
-    return config
+        rules["punctuation"] = "in_words"
+        found.append(f"punctuation ({shown_some(marks, _MOST_NAMED)})")
+    if not rules:
+        return config
+    what, plain = " and ".join(found), " ".join(f"tokenizer.{key}={rule}" for key, rule in rules.items())
+    if config.kind == "sentencepiece":
+        _log.info("the text keeps its %s; for plain words, set %s", what, plain)
+        return config
+    written = " ".join(f"tokenizer.{key}=keep" for key in rules)
+    _log.info("the text loses its %s, by %s; to learn it as written, set %s", what, plain, written)
+    return replace(config, **rules)

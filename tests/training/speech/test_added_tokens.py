@@ -66,11 +66,10 @@ def test_added_tokens_are_trained_saved_and_resumed_exactly(tune, tmp_path, rank
     assert saved.read_bytes() == whole
 
 
-def test_errors_name_the_setting_that_works(tune):
-    command = tune("a cab!")
-    assert "; set tokenizer.add_tokens=1 to add" in run(*command).err.splitlines()[-1]
-    assert not started([*command, "tokenizer.add_tokens=1"])[0].unknown("a cab!")
-    assert "builds a new one" in run(*command, "tokenizer.add_tokens=1", "tokenizer.kind=characters").err
+def test_tokens_cannot_be_added_to_a_new_vocabulary(tune):
+    assert (
+        "builds a new one" in run(*tune("a cab"), "tokenizer.add_tokens=1", "tokenizer.kind=characters").err
+    )
 
 
 @pytest.mark.parametrize(
