@@ -18,7 +18,7 @@ _VOICES = (
     *("boris", "david", "Denis", "Diogo", "ed", "edward", "Gene", "Henrique", "Hugo", "iven", "john"),
     *("linda", "max", "Michael", "paul", "robert", "steph"),
 )
-_ODD_ROWS = {100: "The quick test of that data.", 200: "Иван купил 25 книг."}  # noqa: RUF001
+_ODD_ROWS = {100: "The quick test of that data.", 200: "Иван купил 25 книг."}
 
 
 def write_corpus(folder: Path, rows: int, seed: int) -> Path:

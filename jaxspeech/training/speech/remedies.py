@@ -1,7 +1,7 @@
 """Finds the settings with which a run can train on text that its model's vocabulary lacks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class _Remedy(NamedTuple):
     purpose: str
     tokenizer: dict[str, Any]
     otherwise: str = _OR_LEAVE_OUT
-    training: dict[str, Any] = {}
+    training: Mapping[str, Any] = {}
 
 
 def with_remedy(
@@ -55,7 +55,8 @@ def with_remedy(
                 f"{error.fault}; init={config.init} is an adapter that is tied to its vocabulary, "
                 "so start from the result of jaxspeech merge"
             )
-        settings = {f"tokenizer.{key}": value for key, value in remedy.tokenizer.items()} | remedy.training
+        settings = {f"tokenizer.{key}": value for key, value in remedy.tokenizer.items()}
+        settings.update(remedy.training)
         return NeedsSettings(error.fault, remedy.purpose, settings, remedy.otherwise)
     return error
 

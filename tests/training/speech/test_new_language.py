@@ -23,7 +23,7 @@ from jaxspeech.text.parakeet_vocabulary import from_nemo
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
 from jaxspeech.training.speech import vocabulary_report
-from jaxspeech.training.speech.config import Config, TokenizerConfig
+from jaxspeech.training.speech.config import Config, TokenizerConfig, read_config
 from jaxspeech.training.speech.output_rows import helpful_rows
 from jaxspeech.training.speech.parameters import first_parameters
 from jaxspeech.training.speech.prepare import SpeechSetup
@@ -104,6 +104,15 @@ def test_python_gets_the_settings_as_a_dictionary(with_texts, tmp_path):
         jaxspeech.train(config, settings=dict(each.split("=") for each in overrides))
 
 
+def test_the_packaged_config_is_the_suggested_line():
+    added = [
+        "tokenizer.kind=characters",
+        "optimizer.learning_rate=0.0002",
+        "output=runs/wav2vec2_new_language",
+    ]
+    assert read_config("wav2vec2_new_language").config() == read_config("wav2vec2_finetune", added).config()
+
+
 def test_no_line_is_suggested_if_none_would_work(with_texts, tmp_path):
     result = run(*with_texts("a|b"), save_model(tmp_path / "base", ENGLISH))
     assert "mend those rows" in result.err and "`" not in result.err
@@ -131,7 +140,8 @@ def test_each_family_learns_from_the_pasted_line(with_texts, tmp_path, config, f
     small = ["train.steps=60", "data.buckets=1", "data.batch_utterances=4", "optimizer.warmup_steps=1"]
     command = ["train", config, *with_texts("Да, мир!")[2:], init, *small, "summaries.preset=none"]
     if added:
-        assert (command := suggested(command))[-1] == added
+        command = suggested(command)
+        assert command[-1] == added
     result = run(*command)
     assert result.status == 0, result.err
     losses = column(tmp_path / "run")
@@ -187,7 +197,7 @@ def test_stray_subwords_lose_their_rows_too():
     assert plan.withheld.any() and (plan.sources[new.encode("cab")[1:]] < 0).all()
 
 
-@pytest.mark.parametrize("older", [True, False])
+@pytest.mark.parametrize("older", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_lora_run_rebuilds_its_frozen_rows_as_it_began(with_texts, tmp_path, monkeypatch, older):
     command = [*with_texts(*RUSSIAN), save_model(tmp_path / "base", ENGLISH), "tokenizer.kind=characters"]
     command += ["lora.rank=2", "lora.targets=[layer]", "train.freeze=[head]", "train.keep_every=2"]
