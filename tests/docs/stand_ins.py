@@ -1,5 +1,6 @@
 """Tiny files and models under the names that the manual uses."""
 
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -9,13 +10,17 @@ import soundfile
 
 from jaxspeech.data.formants import DIGITS, SAMPLE_RATE, Voice, speak
 from jaxspeech.io.names import DEFAULT_MODEL, hub_id
+from jaxspeech.models.wav2vec2.weights import export_transformers
 from jaxspeech.models.whisper.config import SearchConfig
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
+from tests.models.examples import RELATIVES
 from tests.models.whisper.small import random_bundle
 
 _RECORDINGS = ["a.wav", "b.wav", "talk.wav", "talk.mp4", "lecture.mp4", "chapter.mp3", "interviews/1.wav"]
+_RECORDINGS += ["noises/1.wav"]
 _MANIFESTS = ["train.jsonl", "test.jsonl", "calls.jsonl", "labelled.jsonl"]
 _FOLDERS = ["data/train", "LibriSpeech/train-clean-100"]
 _TEXTS = {
@@ -63,6 +68,17 @@ def write_stand_ins(folder):
     _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
     _write_model(folder / str(hub_id("parakeet")), "transducer", "lower")
     write_whisper(folder)
+    letters = CharacterTokenizer.build(DIGITS, Normalizer())
+    _write_relative(folder / "microsoft/wavlm-base-plus", "wavlm", letters)
+    _write_relative(folder / "facebook/mms-1b-all", "mms", letters)
+    _write_relative(folder / "facebook/wav2vec2-lv-60-espeak-cv-ft", "hubert", PhonemeTokenizer.build(DIGITS))
+
+
+def _write_relative(folder, name, tokenizer):
+    family, config = RELATIVES[name]
+    folder.mkdir(parents=True)
+    parameters = Bundle(family, config, tokenizer, {}).structure().initialize(0)
+    export_transformers(folder, config, tokenizer, parameters)
 
 
 def write_whisper(folder):
@@ -72,6 +88,15 @@ def write_whisper(folder):
     )
     (folder / "openai").mkdir(exist_ok=True)
     random_bundle(config).save(folder / str(hub_id("whisper-base")))
+
+
+def write_digits_and_encoder(folder):
+    """Clips named as FSDD's are, and the default model."""
+    (folder / "fsdd").mkdir(exist_ok=True)
+    for take, digit in itertools.product((0, 5, 8), range(4)):
+        samples = np.random.default_rng(take).uniform(-0.5, 0.5, 2000 + digit)
+        soundfile.write(folder / f"fsdd/{digit}_voice_{take}.wav", samples, 8000)
+    _write_model(folder / DEFAULT_MODEL, "wav2vec2", "upper")
 
 
 def _record(folder, number):
@@ -87,5 +112,5 @@ def _write_model(folder, name, case):
     family = FAMILIES[name]
     tokenizer = CharacterTokenizer.build(["A B CDEFGHIJKLMNOPQRSTUVWXYZ'"], Normalizer(case=case))
     bundle = Bundle(family, family.examples[0], tokenizer, {})
-    folder.parent.mkdir()
+    folder.parent.mkdir(exist_ok=True)
     replace(bundle, parameters=bundle.structure().initialize(0)).save(folder)
