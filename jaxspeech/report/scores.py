@@ -34,12 +34,17 @@ def figures(evaluation: Evaluation, tokenizer: Tokenizer, ignored: Sequence[str]
     references, hypotheses = evaluation.references, evaluation.hypotheses
     each = [score([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
     confusions = commonest(wrong_pairs(references, hypotheses), _MOST_CONFUSIONS)
+    metric = metric_name(references, tokenizer)
+    # Case and punctuation tell phonemes apart.
+    style = (
+        StyleErrors(0, 0, 0) if metric == PHONEME_ERROR_RATE else count_style_errors(references, hypotheses)
+    )
     return _totals(references, hypotheses) | {
-        **count_style_errors(references, hypotheses)._asdict(),
+        **style._asdict(),
         "problems": evaluation.problems,
         "wer_interval": bootstrap_interval((one.word_errors, one.words) for one in each),
         "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
-        "metric": metric_name(references, tokenizer),
+        "metric": metric,
         "normalizer": _rule(tokenizer),
         "ignored": list(ignored),
         "digit_mismatches": count_digit_mismatches(references, hypotheses),

@@ -108,16 +108,6 @@ def test_an_utterance_that_fails_is_shown_and_the_others_keep_their_speakers(eva
     ]
 
 
-def test_errors_of_case_or_punctuation_alone_are_counted_in_every_output(evaluate, tmp_path):
-    rows, plain = [("Go, Ana now! Left", "go ana now lift", None)], LOWER.with_normalizer(Normalizer())
-    line = "Case or punctuation alone: 3 of 4 word errors (case 1, punctuation 1, both 1)"
-    assert line in evaluate(rows, "--errors", tmp_path / "errors.txt", tokenizer=plain).out
-    assert line in (tmp_path / "errors.txt").read_text()
-    found = json.loads(evaluate(rows, "--json", tokenizer=plain).out)
-    assert found["case_errors"] == found["punctuation_errors"] == found["case_and_punctuation_errors"] == 1
-    assert "alone" not in evaluate(ROWS).out
-
-
 def test_a_long_list_of_speakers_says_that_it_was_cut(evaluate):
     assert "worst 20 of 25 speakers" in evaluate([("a", "a", f"s{index}") for index in range(25)]).out
 

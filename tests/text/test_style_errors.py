@@ -1,7 +1,15 @@
 # ruff: noqa: RUF001
+from pathlib import Path
+
 import pytest
 
+from jaxspeech.data.utterance import Utterance
+from jaxspeech.inference.evaluation import Evaluation
+from jaxspeech.report.error_file import write_error_file
+from jaxspeech.report.scores import figures, summary_lines
+from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.style_errors import count_style_errors
+from jaxspeech.text.tokenizer import CharacterTokenizer
 
 
 @pytest.mark.parametrize(
@@ -21,3 +29,19 @@ from jaxspeech.text.style_errors import count_style_errors
 )
 def test_an_error_counts_only_if_the_words_are_right(said, heard, counts):
     assert count_style_errors([said], [heard]) == counts
+
+
+def summarized(said, heard):
+    row = Utterance(None, "a.wav", said, 1.0, None, Path("test.csv"), 2)
+    evaluation = Evaluation([said], [heard], [], [row])
+    return evaluation, figures(evaluation, CharacterTokenizer.build(["a"], Normalizer()))
+
+
+def test_every_output_of_evaluate_has_the_counts(tmp_path):
+    evaluation, found = summarized("Go, Ana now! Left", "go ana now lift")
+    assert found["case_errors"] == found["punctuation_errors"] == found["case_and_punctuation_errors"] == 1
+    line = "Case or punctuation alone: 3 of 4 word errors (case 1, punctuation 1, both 1)"
+    assert line in summary_lines(evaluation, found)
+    write_error_file(tmp_path / "errors.txt", evaluation, found)
+    assert line in (tmp_path / "errors.txt").read_text()
+    assert "alone" not in "".join(summary_lines(*summarized("go left", "go lift")))

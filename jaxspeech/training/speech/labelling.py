@@ -70,10 +70,9 @@ def label_new_run(config: Config, start: Start, dataset: Dataset) -> Labelling:
         settings = without_shouting(config.tokenizer, start, texts)
     labelling = _label_by_fitting_rows(replace(config, tokenizer=settings), start, dataset)
     if is_new or settings.add_tokens:
-        old = None if is_new else start.pretrained and start.pretrained.tokenizer
+        old = start.pretrained.tokenizer if start.pretrained and not is_new else None
         file = f"{config.output.rstrip('/')}/tokenizer/{VOCABULARY_FILE}"
-        tokenizer = labelling.bundle.tokenizer
-        report_vocabulary(tokenizer, labelling.examples, file, old.written_characters() if old else ())
+        report_vocabulary(labelling.bundle.tokenizer, labelling.examples, file, old)
     return labelling
 
 

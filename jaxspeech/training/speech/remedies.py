@@ -11,6 +11,7 @@ from jaxspeech.nn.lora import is_low_rank
 from jaxspeech.text.census import count_characters
 from jaxspeech.text.characters import CharacterTokenizer
 from jaxspeech.text.letters import CHINESE_OR_JAPANESE, letters_by_script
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import Tokenizer
 from jaxspeech.text.word_marks import is_punctuation
@@ -63,6 +64,13 @@ def with_remedy(
 
 def _remedies(config: Config, start: Start, tokenizer: Tokenizer, words: Counter[str]) -> Iterator[_Remedy]:
     """Yields the remedies that suit this model and text, from the smallest change to the largest."""
+    if isinstance(tokenizer, PhonemeTokenizer):
+        if 2 * sum(count for word, count in words.items() if tokenizer.unknown(word)) > words.total():
+            otherwise = "or set tokenizer.kind=phonemes if the text is in other phonemes"
+            yield _new_characters(config, start)._replace(otherwise=otherwise)
+        else:
+            yield _Remedy("add the missing phonemes to the vocabulary", {"add_tokens": 1})
+        return
     rules = _rules_of_vocabulary(config.tokenizer, tokenizer, list(words))
     ruled = tokenizer.with_normalizer(replace(tokenizer.normalizer, **rules))
     missing, letters = Counter[str](), Counter[str]()

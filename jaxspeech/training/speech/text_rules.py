@@ -30,7 +30,7 @@ def with_spoken_text(config: TokenizerConfig, texts: Sequence[str]) -> Tokenizer
     user has set stays, as does one that would change nothing in this text. Subwords can learn both from whole
     words, so they keep them.
     """
-    if "auto" not in (config.case, config.punctuation):
+    if config.kind == "phonemes" or "auto" not in (config.case, config.punctuation):
         return config
     characters = [character for character, _ in count_characters(texts).most_common()]
     cased = [each for each in characters if each.lower() != each.upper() and each != "ß"]

@@ -20,6 +20,7 @@ from jaxspeech.data.utterance import Utterance
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.parakeet_vocabulary import from_nemo
+from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer
 from jaxspeech.training.speech import vocabulary_report
@@ -41,6 +42,7 @@ VOCABULARIES = {
     "punctuating": lambda: CharacterTokenizer.build(["Abc,."], Normalizer()),
     "subwords": lambda: from_nemo(nemo_model()),
     "sentencepiece": lambda: SentencePieceTokenizer.build(["a cab"], Normalizer(case="lower"), 10),
+    "phonemes": lambda: PhonemeTokenizer.build(["a tʃ"]),
     "funasr": lambda: PieceTokenizer.build(["你好"], Normalizer()),
 }
 RUSSIAN = ["Кто-то там, да?"] * 19 + ["that's it"]
@@ -86,6 +88,8 @@ def suggested(command):
         ("punctuating", "Abc; b.", [], "add_tokens=1"),
         ("subwords", "мир", [], "add_tokens=256"),
         ("sentencepiece", "Кто-то, да?", [], "add_tokens=256 punctuation=in_words"),
+        ("phonemes", "a tʃ A:", [], "add_tokens=1"),
+        ("phonemes", "Go on.", [], "kind=characters"),
         ("funasr", "你好。", [], "punctuation=remove"),
         ("funasr", "你们好。", [], "kind=chinese"),
         ("funasr", "кто там?", [], "kind=sentencepiece punctuation=in_words"),
@@ -223,6 +227,7 @@ def test_a_lora_run_rebuilds_its_frozen_rows_as_it_began(with_texts, tmp_path, m
         ("Да, мир!", {"case": "keep"}, ("keep", "in_words")),
         ("Да, мир!", {"case": "upper", "punctuation": "keep"}, ("upper", "keep")),
         ("Да, мир!", {"kind": "sentencepiece"}, ("auto", "auto")),
+        ("A: a", {"kind": "phonemes"}, ("auto", "auto")),
         ("你好。", {"kind": "chinese"}, ("auto", "in_words")),
         ("IT'S AN X-RAY STRAßE", {}, ("auto", "auto")),
     ],
