@@ -82,7 +82,7 @@ def _out_of_place(old: Tokenizer, new: Tokenizer, counts: np.ndarray) -> np.ndar
     scripts = letters_by_script(letters)
     stray = [any(is_stray(each, scripts) for each in spelling) for spelling in spellings]
     is_mark = [bool(spelling) and not any(map(script_of, spelling)) for spelling in spellings]
-    return np.array(stray) | (np.array(is_mark) & (counts < _COMMON_SHARE * counts.sum()))
+    return np.where(is_mark, counts < _COMMON_SHARE * counts.sum(), stray)
 
 
 def _shares(sources: np.ndarray, counts: np.ndarray) -> np.ndarray:

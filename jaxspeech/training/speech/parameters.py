@@ -89,7 +89,7 @@ def _inherited_parameters(
 
 def _token_parameters(
     structure: Structure[Model],
-    trained: Parameters,
+    trained: dict[str, Any],
     old: Tokenizer,
     new: Tokenizer,
     config: Config,

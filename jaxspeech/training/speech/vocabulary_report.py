@@ -113,7 +113,7 @@ def _rows_holding(
         return []
     wanted = [set(oddity.characters) for oddity in oddities]
     holds = np.array([[not each.isdisjoint(spelling) for spelling in spellings] for each in wanted])
-    lengths, is_odd = examples.label_counts(), holds.any(axis=0)
+    lengths, is_odd = examples.label_counts(), np.asarray(holds.any(axis=0))
     found: list[list[np.ndarray]] = [[] for _ in oddities]
     for first, labels in _in_blocks(examples):
         places = np.flatnonzero(is_odd[labels])
