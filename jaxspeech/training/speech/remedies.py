@@ -86,7 +86,7 @@ def _remedies(config: Config, start: Start, tokenizer: Tokenizer, words: Counter
         rules = rules | {"punctuation": "in_words"}
     otherwise = _OR_LEAVE_OUT
     if sum(count for each, count in missing.items() if each.isdecimal()) > missing.total() / 2:
-        otherwise = "but numbers are learnt sooner if you spell them out as they are said"
+        otherwise = "or, better, spell the numbers out as they are said"
     if isinstance(tokenizer, PieceTokenizer):  # It cannot be extended.
         is_chinese = 2 * scripts[CHINESE_OR_JAPANESE] >= scripts.total()
         size = {"size": 2 * len(letters)} if 2 * len(letters) > config.tokenizer.size else {}
@@ -105,7 +105,7 @@ def _new_characters(config: Config, start: Start) -> _Remedy:
     return _Remedy(
         "learn this language with a vocabulary of its own",
         {"kind": "characters"},
-        "or set tokenizer.add_tokens=1 to keep the model's own letters too, which learns more slowly",
+        "or set tokenizer.add_tokens=1 to keep the model's own letters too",
         training if start.family.name == "wav2vec2" else {},
     )
 
