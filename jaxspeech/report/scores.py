@@ -19,6 +19,7 @@ from jaxspeech.text.scoring import (
     score,
     wrong_pairs,
 )
+from jaxspeech.text.style_errors import StyleErrors, count_style_errors
 from jaxspeech.text.vocabulary import Tokenizer
 
 _MOST_SPEAKERS, _MOST_CONFUSIONS = 20, 20
@@ -33,11 +34,17 @@ def figures(evaluation: Evaluation, tokenizer: Tokenizer, ignored: Sequence[str]
     references, hypotheses = evaluation.references, evaluation.hypotheses
     each = [score([said], [heard]) for said, heard in zip(references, hypotheses, strict=True)]
     confusions = commonest(wrong_pairs(references, hypotheses), _MOST_CONFUSIONS)
+    metric = metric_name(references, tokenizer)
+    # Case and punctuation tell phonemes apart.
+    style = (
+        StyleErrors(0, 0, 0) if metric == PHONEME_ERROR_RATE else count_style_errors(references, hypotheses)
+    )
     return _totals(references, hypotheses) | {
+        **style._asdict(),
         "problems": evaluation.problems,
         "wer_interval": bootstrap_interval((one.word_errors, one.words) for one in each),
         "cer_interval": bootstrap_interval((one.character_errors, one.characters) for one in each),
-        "metric": metric_name(references, tokenizer),
+        "metric": metric,
         "normalizer": _rule(tokenizer),
         "ignored": list(ignored),
         "digit_mismatches": count_digit_mismatches(references, hypotheses),
@@ -58,6 +65,11 @@ def summary_lines(evaluation: Evaluation, found: dict[str, Any]) -> Iterator[str
         unit = "phoneme" if found["metric"] == PHONEME_ERROR_RATE else "Chinese or Japanese character"
         yield f"WER here is the {found['metric']}: each {unit} counts as a word"
     yield "Substitutions {substitutions}, deletions {deletions}, insertions {insertions}".format_map(found)
+    if any(style := [found[kind] for kind in StyleErrors._fields]):
+        yield (
+            f"Case or punctuation alone: {sum(style)} of {evaluation.score.word_errors} word errors "
+            f"(case {style[0]}, punctuation {style[1]}, both {style[2]})"
+        )
     if found["wer_interval"]:
         wer, cer = ("{:.2f}% to {:.2f}%".format(*found[key]) for key in ("wer_interval", "cer_interval"))
         yield f"95% interval: WER {wer}, CER {cer}"
