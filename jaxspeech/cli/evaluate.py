@@ -27,7 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument_group("text normalisation", about).add_argument
     add("--case", choices=get_args(Case), help="keep or convert the case of letters")
-    add("--punctuation", choices=get_args(Punctuation), help="keep or remove punctuation")
+    add(
+        "--punctuation",
+        choices=get_args(Punctuation),
+        help="keep or remove punctuation, or keep only the marks in words",
+    )
     add("--normalize", choices=get_args(Rules), help="instead, score as published Whisper results do")
     add_decoding_options(parser)
     add_cluster_options(parser)

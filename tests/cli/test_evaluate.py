@@ -70,12 +70,8 @@ def evaluate(tmp_path, monkeypatch):
             for index, (said, _, speaker) in enumerate(rows)
         )
         (tmp_path / "data.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-        recognizer = SimpleNamespace(transcribe_each=transcribe_each)
-        monkeypatch.setattr(
-            "jaxspeech.models.zoo.open_model", lambda *_: SimpleNamespace(tokenizer=tokenizer, config=None)
-        )
-        monkeypatch.setattr("jaxspeech.inference.search.options.choose_search", lambda *_: None)
-        monkeypatch.setattr("jaxspeech.inference.recognizer.Recognizer", lambda *_, **__: recognizer)
+        recognizer = SimpleNamespace(transcribe_each=transcribe_each, _tokenizer=tokenizer, _search=None)
+        monkeypatch.setattr("jaxspeech.cli.evaluate.open_recognizer", lambda options: recognizer)
         return run("evaluate", tmp_path / "data.jsonl", *options)
 
     return command
@@ -158,6 +154,7 @@ def test_validation_takes_its_rules_from_the_whole_set(monkeypatch):
     recognizer = SimpleNamespace(
         transcribe_each=lambda clips, language: [Transcript(c.path.name, ()) for c in clips]
     )
+    recognizer._search = None
     monkeypatch.setattr(word_errors, "Recognizer", lambda *_: recognizer)
     monkeypatch.setattr(word_errors, "choose_search", lambda _: None)
     monkeypatch.setattr(word_errors, "_AT_ONCE", 1)
@@ -251,7 +248,9 @@ def test_a_bad_place_for_errors_is_refused_before_any_work(evaluate, tmp_path, n
 
 def reported(clip):
     """The report's entry, by way of what a run stores."""
-    (row,) = word_errors._worst(evaluation.Evaluation(["a"], ["b"], []), [word_errors._sound(clip)])
+    (row,) = word_errors._worst(
+        evaluation.Evaluation(["a"], ["b"], []), [word_errors._sound(Mock(clip=clip))]
+    )
     return utterance(json.loads(json.dumps(row)))
 
 

@@ -157,5 +157,6 @@ def test_small_letters_that_differ_stay_an_error():
 def word_errors(reference, hypothesis, case):
     tokenizer, _ = scoring_tokenizers(with_letters(hypothesis), case, None)
     recognizer = SimpleNamespace(transcribe_each=lambda _, language: [SimpleNamespace(text=hypothesis)])
+    recognizer._search = None
     rows = [SimpleNamespace(text=reference, clip=None, where="row")]
     return evaluate(recognizer, rows, tokenizer.scored_form).score.word_errors
