@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--output", "-o", metavar="ARPA", required=True, help="the file to write; gzipped if it ends in .gz")
     add("--order", type=int, choices=orders, default=3, help="the length of the longest n-grams (default: 3)")
     add("--case", choices=get_args(Case), default="keep", help="keep or convert letter case (default: keep)")
-    text = "keep or remove punctuation (default: keep)"
+    text = "keep or remove punctuation, or keep only the marks in words (default: keep)"
     add("--punctuation", choices=get_args(Punctuation), default="keep", help=text)
     add_reading_options(parser)
 

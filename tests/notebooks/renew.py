@@ -19,6 +19,7 @@ NAMES = [
     "lf_mmi",
     "own_model",
 ]
+_SPEEDS = re.compile(r", \d+:\d\d:\d\d left.*")
 
 
 def read(name):
@@ -36,7 +37,9 @@ def without_speeds(notebook):
     """The end of a progress line says only how busy the machine was."""
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         if "text" in output:
-            output.text = re.sub(r", \d+:\d\d:\d\d left.*", "", output.text.replace("\r\n", "\n"))
+            output.text = _SPEEDS.sub("", output.text.replace("\r\n", "\n"))
+        elif output.get("data", {}).get("text/html", "").startswith("<progress"):
+            output.data = {kind: _SPEEDS.sub("", text) for kind, text in output.data.items()}
     return notebook
 
 
