@@ -46,12 +46,13 @@ class Check(NamedTuple):
             result, detail = "ok", self.run()
         except Skipped as reason:
             result, detail = "skipped", str(reason)
-        except (Failed, AssertionError) as fault:
+        except Failed as fault:
             result, detail = "FAILED", first_line(fault)
         except Exception as error:  # Whatever a compiler or a driver raises is a finding too.
             if self.has_collectives and jax.process_count() > 1:
                 raise  # The other hosts may be waiting in a collective, which only their exit can end.
-            result, detail = "FAILED", f"{type(error).__name__}: {first_line(error)}"
+            kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
+            result, detail = "FAILED", kind + first_line(error)
         return Finding(self.name, result, detail[:_LONGEST_DETAIL], round(time.perf_counter() - began, 1))
 
 

@@ -175,7 +175,9 @@ def test_wav2vec2_fine_tunes_on_synthetic_digits_and_resumes_without_its_init(tm
     assert "feature_encoder" not in changed
 
 
-@pytest.mark.parametrize("precision", [pytest.param("bf16", marks=pytest.mark.slow), "f16"])
+@pytest.mark.parametrize(
+    "precision", [pytest.param("bf16", marks=pytest.mark.long), pytest.param("f16", marks=pytest.mark.slow)]
+)
 def test_half_precision_learns_like_float32(untrained, tmp_path, precision):
     result = run(*untrained.command, f"precision={precision}", "data.buckets=1", f"output={tmp_path / 'run'}")
     assert result.status == 0, result.err

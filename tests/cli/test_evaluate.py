@@ -275,6 +275,6 @@ def test_the_report_runs_no_command(tmp_path):
 def test_a_span_is_what_is_transcribed(tmp_path):
     row = Utterance("u", "call.wav", "a", 0.5, None, tmp_path / "data.jsonl", 1, Part(1.0, 1.5, (1,)))
     echo = SimpleNamespace(
-        transcribe_each=lambda clips, language: [Transcript(repr(clip), ()) for clip in clips]
+        transcribe_each=lambda clips, language: [Transcript(repr(clip), ()) for clip in clips], _search=None
     )
     assert evaluation.evaluate(echo, [row], str).hypotheses == [repr(Clip(row.audio, 1.0, 1.5, (1,)))]

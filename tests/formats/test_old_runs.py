@@ -54,7 +54,7 @@ def unpacked(archive, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "archive",
     [
-        pytest.param(name, marks=() if name in archives("run")[:2] else pytest.mark.slow)
+        pytest.param(name, marks=() if name in archives("run")[:1] else pytest.mark.slow)
         for name in archives("run", "adapter")
     ],
 )

@@ -97,7 +97,7 @@ class Classifier(Trainable):
 @pytest.mark.parametrize(
     ("settings", "changed"),
     [
-        ({"lora.rank": 2}, None),
+        pytest.param({"lora.rank": 2}, None, marks=pytest.mark.slow),
         pytest.param({"train.freeze": ["encoder"]}, False, marks=pytest.mark.long),
         pytest.param({}, True, marks=pytest.mark.long),
     ],

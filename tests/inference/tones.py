@@ -1,12 +1,11 @@
 """A CTC model that needs no training: it reads each frame's loudness as a token."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech import CtcModel, Padded, Recognizer
 from jaxspeech.core.policy import Precision
+from jaxspeech.models.family import Family
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.tokenizer import CharacterTokenizer
@@ -33,13 +32,11 @@ class Tones(CtcModel):
         return self.encode(audio, keys)
 
 
-@dataclass(frozen=True)
-class _Family:
-    name, model, config = "tones", Tones, FAMILIES["conformer"].config
+_FAMILY = Family("tones", "for tests", FAMILIES["conformer"].config, Tones, ())
 
 
 def recognizer(tokenizer=TOKENIZER):
-    return Recognizer(Bundle(_Family(), None, tokenizer, {}), Precision.parse("f32"))
+    return Recognizer(Bundle(_FAMILY, None, tokenizer, {}), Precision.parse("f32"))
 
 
 def say(words, pauses):

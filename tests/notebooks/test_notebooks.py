@@ -141,9 +141,12 @@ def test_the_classifier_is_short_and_the_fine_tuning_needs_no_shell():
     assert not [line for line in lines("fine_tuning") if line.startswith(("!", "%"))]
 
 
+# The other notebooks mostly run commands that have tests of their own, so they are left to the long tests.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "names", [sorted({*NAMES} - {"mean_of_means"}), ["mean_of_means"]], ids=["one device", "four"]
+    "names",
+    [["classifier", "fine_tuning", "own_model", "precision"], ["mean_of_means"]],
+    ids=["one device", "four"],
 )
 def test_the_notebooks_run_at_a_small_size(names, tmp_path, kernel_environment):
     run_together({name: SMALL[name] for name in names}, tmp_path)

@@ -53,11 +53,12 @@ def test_every_size_of_every_family_is_blamed_when_it_is_huge(family):
     others = r"augment|pretraining|teacher|predictor\.(layers|taps)"  # unused by default, or bounded
     keys = [key for key in usual if key.endswith(SIZES) and not re.search(others, key)]
     assert len(keys) >= 3
+    needed = {"model.adapter_width": {"model.norm_first": True}}
     for key in keys:
         huge = 48 * 10**9 + 1 if "taps" in key else 48 * 10**9
         value = [huge] * len(usual[key]) if isinstance(usual[key], list) else huge
         with pytest.raises(InputError, match=f"too large, mostly because of {key}="):
-            start(**{"model.family": family, key: value})
+            start(**{"model.family": family, key: value, **needed.get(key, {})})
 
 
 @pytest.mark.parametrize(

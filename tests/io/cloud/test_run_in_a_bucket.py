@@ -1,6 +1,5 @@
 """The commands with everything in a bucket, against the same commands on a local folder."""
 
-import contextlib
 import io
 import json
 from types import SimpleNamespace
@@ -9,22 +8,25 @@ import numpy as np
 import pytest
 import soundfile
 
-from jaxspeech.cli import main
 from jaxspeech.data.formants import SAMPLE_RATE, Voice, speak
 from jaxspeech.io.files import as_path, folder_names, read_bytes
+from jaxspeech.models.zoo import FAMILIES
 from tests.training.monitor.reading import events
+from tests.training.runs import TOY, run
 
 TINY = (
-    "model.width=16 model.layers=1 model.hidden=16 model.subsampling_channels=2 model.fbank.bins=20 "
     "tokenizer.kind=characters data.buckets=1 data.batch_seconds=4 data.valid_share=0 train.save_every=2 "
     "optimizer.schedule=constant optimizer.warmup_steps=0"
 )
 
 
-def run(*arguments):
-    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-        status = main([str(argument) for argument in arguments])
-    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue())
+@pytest.fixture(scope="module", autouse=True)
+def toy_config(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(FAMILIES, "toy", TOY)
+        patch.chdir(folder := tmp_path_factory.mktemp("config"))
+        (folder / "toy.yaml").write_text("model: {family: toy}")
+        yield
 
 
 def corpus(root):
@@ -40,7 +42,7 @@ def corpus(root):
 
 def train(root, steps):
     paths = f"data.train={root}/rows.jsonl", f"output={root}/run"
-    return run("train", "demo", *TINY.split(), *paths, f"train.steps={steps}")
+    return run("train", "toy.yaml", *TINY.split(), *paths, f"train.steps={steps}")
 
 
 def average(root):

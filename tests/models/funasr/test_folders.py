@@ -121,7 +121,7 @@ def test_code_in_the_weights_is_not_run(tmp_path):
 @pytest.mark.parametrize(
     "more",
     [
-        pytest.param([], marks=pytest.mark.slow),
+        pytest.param([], marks=pytest.mark.long),
         pytest.param(
             ["tokenizer.kind=characters", "model.timestamps.enabled=true", "train.steps=300"],
             marks=pytest.mark.long,

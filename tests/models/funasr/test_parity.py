@@ -68,10 +68,13 @@ def run_theirs(model, features, labels, order, patch):
     return SimpleNamespace(loss=loss.item(), terms=terms, seen=seen)
 
 
-# Three other configs are the plain Paraformer with more parts.
+# The configs that are not long have the layers of those that are, with more parts.
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.long if name == "paraformer" else ()) for name in CONFIGS],
+    params=[
+        pytest.param(name, marks=pytest.mark.long if name in ("paraformer", "transformer", "aishell") else ())
+        for name in CONFIGS
+    ],
 )
 def case(request, speech, tmp_path_factory):
     config, root = CONFIGS[request.param], tmp_path_factory.mktemp(request.param)

@@ -37,7 +37,7 @@ def trained(tmp_path_factory):
     for number in range(24):
         said = [entries[index] for index in generator.integers(4, size=3)]
         speak(folder / f"{number}.wav", [phone for _, *phones in said for phone in phones])
-        text = " ".join(word.upper() for word, *_ in said) + " UM" * (number == 4)
+        text = " ".join(word.upper() for word, *_ in said) + " UM" * (number == 5)
         rows.append(json.dumps({"audio": f"{number}.wav", "text": text}) + "\n")
     (folder / "train.jsonl").write_text("".join(rows))
     (folder / "lexicon").write_text(LEXICON)
@@ -62,7 +62,7 @@ def trained(tmp_path_factory):
 def test_a_run_learns_words_with_two_pronunciations_and_reports_those_it_lacks(trained):
     _, folder, result = trained
     assert "WER 0.00%" in result.out
-    assert "train.jsonl:5: the lexicon lacks 1 different words" in result.err
+    assert "train.jsonl:6: the lexicon lacks 1 different words" in result.err
     assert '"UM" (1); they are skipped' in result.err
     assert (
         min(column(folder / "run", "loss_mmi")) >= 0
