@@ -53,6 +53,8 @@ def make_optimizer(
 ) -> optax.GradientTransformationExtraArgs:
     """Returns gradient clipping followed by the user's `own` optimiser, or else by AdamW."""
     optimizer = _adamw(config, schedule) if own is None else own(schedule) if callable(own) else own
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optimizer.gradient_transformation()
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             f"the optimizer function returned {type(optimizer).__name__}, not an optax optimiser"

@@ -49,7 +49,7 @@ class OwnParts:
 
     @property
     def sets_its_own_rate(self) -> bool:
-        return isinstance(self.optimizer, optax.GradientTransformation)
+        return isinstance(self.optimizer, optax.GradientTransformation | optax.MultiSteps)
 
     def check(
         self, config: OptimizerConfig, whole: optax.GradientTransformationExtraArgs, trained: Parameters

@@ -139,6 +139,8 @@ def _warn_of_replaced_audio(
             "the run goes on with the new audio of %d row(s), so its results may differ", len(changed)
         )
     known = (before.stamps["size"][: edges[-1]] > 0) & (now.stamps["size"][: edges[-1]] > 0)
+    # Audio in memory is named by its checksum, so a change to it has been refused already.
+    known |= np.array([bool(row.part and row.part.content) for row in rows[: edges[-1]]], bool)
     if not known.all():
         _log.info(f"the audio of {known.sum():,} of {len(known):,} rows could be checked for replacement")
 

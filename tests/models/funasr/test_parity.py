@@ -68,7 +68,7 @@ def run_theirs(model, features, labels, order, patch):
     return SimpleNamespace(loss=loss.item(), terms=terms, seen=seen)
 
 
-# The configs that are not long have the layers of those that are, with more parts.
+# CI has time for the hybrid, and for three Paraformers that are the plain one with more parts.
 @pytest.fixture(
     scope="module",
     params=[

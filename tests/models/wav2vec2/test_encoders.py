@@ -12,7 +12,8 @@ pytestmark = pytest.mark.long
 
 
 def assert_same_states(encoder, model):
-    states = model.eval()(standardized(CLIP), output_hidden_states=True).hidden_states
+    output = model.eval()(standardized(CLIP), output_hidden_states=True)
+    states = [*output.hidden_states[:-1], output.last_hidden_state]
     expected = np.concatenate([each.detach().numpy() for each in states])
     np.testing.assert_allclose(encoder.embed([CLIP], 16000, "all")[0], expected, atol=1e-4)
 
