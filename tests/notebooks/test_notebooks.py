@@ -37,7 +37,7 @@ SMALL = {
 # What each notebook's text claims, in terms of its variables.
 CLAIMS = {
     "model_zoo": "assert list(transcripts) == names",
-    "fine_tuning": "assert len(scores) == 3 and Path('runs/lora/model/adapter.safetensors').exists()",
+    "fine_tuning": "assert len(scores) == 3 and (runs['lora'].folder / 'model/adapter.safetensors').exists()",
     "classifier": "assert confusions.sum() == len(test) == len(valid) == len(train) == 4",
     "whisper": "assert len(scores) == 2 and Path('runs/whisper_export/model.safetensors').exists()",
     "precision": """
