@@ -21,10 +21,10 @@ class Printer(logging.Handler):
 
 
 class _PrinterBesideRoot(Printer):
-    """Leaves warnings to the program's own handlers, if it has any."""
+    """Leaves warnings to a script's own handlers, if it has any."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and logging.root.handlers:
+        if record.levelno >= logging.WARNING and logging.root.handlers and not in_notebook():
             logging.root.handle(record)
         else:
             super().emit(record)
