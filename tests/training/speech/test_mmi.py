@@ -112,7 +112,13 @@ def test_a_run_resumes_exactly_with_a_moved_lexicon_but_not_with_a_changed_one(t
     assert weights(tmp_path / "run") == weights(trained[1] / "run")
 
 
-@pytest.mark.parametrize("setting", ["kind=ctc", "bigram=trained", "dense_units=1"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "kind=ctc",
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("bigram=trained", "dense_units=1")),
+    ],
+)
 def test_the_criterion_can_change_under_trained_weights(trained, tmp_path, setting):
     command, folder, _ = trained
     settings = [
