@@ -162,6 +162,11 @@ def modules_of(model: nnx.Module, kind: type[_Module]) -> dict[str, _Module]:
     return {_dotted(path): node for path, node in nnx.iter_graph(model) if isinstance(node, kind)}
 
 
+def part_of(name: str) -> str:
+    """Returns the top-level part of a model, such as `encoder`, that a dotted name belongs to."""
+    return name.partition(".")[0]
+
+
 def matching(paths: Collection[str], patterns: Iterable[str], purpose: str) -> set[str]:
     """Returns the dotted paths that match any glob pattern, or that lie under a module that does.
 
@@ -170,7 +175,7 @@ def matching(paths: Collection[str], patterns: Iterable[str], purpose: str) -> s
     selected: set[str] = set()
     for pattern in patterns:
         if not (found := {path for path in paths if path_matches(path, pattern)}):
-            parts = ", ".join(sorted({path.split(".")[0] for path in paths}))
+            parts = ", ".join(sorted({part_of(path) for path in paths}))
             raise InputError(f"{purpose} {pattern!r} matches nothing in the model, whose parts are {parts}")
         selected |= found
     return selected

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from jaxspeech.core.errors import InputError
+from jaxspeech.core.parameters import part_of
 from jaxspeech.export import parakeet
 from jaxspeech.export.agreement import Agreement, float32_scores
 from jaxspeech.export.whisper import write_folder as write_whisper
@@ -53,7 +54,7 @@ def check_round_trip(source: Bundle, folder: Path) -> None:
     if _spellings(copy) != _spellings(source):
         raise InputError("its export would spell the tokens differently, so none was written")
     Agreement(source).check(partial(float32_scores, copy))
-    left = {name.partition(".")[0] for name in source.parameters.keys() - copy.parameters.keys()}
+    left = {part_of(name) for name in source.parameters.keys() - copy.parameters.keys()}
     if left := left | ({"n-gram"} if source.lm else set()):
         _log.warning("the format has no place for the model's %s", " or ".join(sorted(left)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import Pretrained, Structure, check_parameters, parameters_of
+from jaxspeech.core.parameters import Pretrained, Structure, check_parameters, parameters_of, part_of
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.audio_values import AudioInput
 from jaxspeech.inference.embedding import Embedder, Layers, layer_states
@@ -75,12 +75,13 @@ def load_encoder(
     weights = merged(read.parameters, read.adapter.lora) if read.adapter else read.parameters
     tokens, blank = (len(read.tokenizer), read.tokenizer.blank) if read.tokenizer else (_NO_TOKENS, 0)
     network = family.model(read.config, tokens, blank)
-    parts, (layers, *_, width) = _traced(Structure(network))
-    for unused in {_part(each) for each in Structure(network).shapes} - parts:
+    whole = Structure(network)
+    parts, (layers, *_, width) = _traced(whole)
+    for unused in {part_of(each) for each in whole.shapes} - parts:
         delattr(network, unused)
     structure = Structure(network, parsed)
-    own = {key: value for key, value in weights.items() if _part(key) in parts}
-    own |= structure.initialize(0, [key for key in read.absent if _part(key) in parts])
+    own = {key: value for key, value in weights.items() if part_of(key) in parts}
+    own |= structure.initialize(0, [key for key in read.absent if part_of(key) in parts])
     check_parameters(name, own, structure.shapes)
     return Encoder(structure.bind(jax.device_put(own)), width, layers)
 
@@ -101,8 +102,4 @@ def _traced(structure: Structure[Any]) -> tuple[set[str], tuple[int, ...]]:
     program = jax.make_jaxpr(states)(abstract)
     operands = {id(operand) for equation in program.eqns for operand in equation.invars}
     inputs = zip(sorted(abstract), program.jaxpr.invars, strict=True)
-    return {_part(name) for name, each in inputs if id(each) in operands}, program.out_avals[0].shape
-
-
-def _part(name: str) -> str:
-    return name.partition(".")[0]
+    return {part_of(name) for name, each in inputs if id(each) in operands}, program.out_avals[0].shape

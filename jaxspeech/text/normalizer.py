@@ -1,6 +1,5 @@
 """Text normalisation, saved with a model and applied alike to training text, references and hypotheses."""
 
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, get_args
@@ -9,7 +8,13 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.io.loading import in_groups
 from jaxspeech.text.alphabet import Alphabet
 from jaxspeech.text.casing import Case, is_turkic
-from jaxspeech.text.word_marks import APOSTROPHES, ASCII_MARKS_IN_WORDS, is_part_of_word, with_only_word_marks
+from jaxspeech.text.word_marks import (
+    APOSTROPHES,
+    ASCII_MARKS_IN_WORDS,
+    is_part_of_word,
+    is_punctuation,
+    with_only_word_marks,
+)
 
 Form = Literal["NFC", "NFKC", "none"]
 Punctuation = Literal["keep", "remove", "in_words"]
@@ -106,4 +111,4 @@ class Normalizer:
 def _without_punctuation(before: str, character: str, after: str) -> str:
     if character in APOSTROPHES and is_part_of_word(before) and is_part_of_word(after):
         return "'"
-    return " " if unicodedata.category(character).startswith("P") else character
+    return " " if is_punctuation(character) else character

@@ -4,13 +4,13 @@ Every word with such a character counts as an error, which inflates the error ra
 """
 
 import itertools
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from jaxspeech.text.alphabet import Alphabet
 from jaxspeech.text.quoting import quote_some
 from jaxspeech.text.vocabulary import Tokenizer
+from jaxspeech.text.word_marks import is_punctuation
 
 _MOST_NAMED = 5
 
@@ -28,7 +28,7 @@ def describe_unwritable(
     writable = own.union(*map(tokenizer.scored_form, own), *hypotheses)
     counts = Counter(itertools.chain.from_iterable(references))
     missing = sorted(counts.keys() - writable, key=lambda each: (-counts[each], each))
-    marks = [each for each in missing if unicodedata.category(each).startswith("P")]
+    marks = [each for each in missing if is_punctuation(each)]
     if marks and tokenizer.normalizer.punctuation != "remove":
         yield _describe(references, marks, "punctuation", "--punctuation remove")
     letters = [each for each in missing if each.swapcase()[0] in writable]

@@ -65,14 +65,15 @@ def read_weights(
     An adapter's weights are returned together with those of its base model, whose location `base` can
     override. If that base was not saved, it is what the pretrained parts of `model` hold.
     """
-    names = Structure(model).shapes
+    structure = Structure(model)
+    names = structure.shapes
 
     def read_base(whole: str) -> dict[str, Any]:
-        if whole == BASE_IN_MODEL and Structure(model).names_of(Frozen):
+        if whole != BASE_IN_MODEL:
+            return _read_base(whole, names)
+        if structure.names_of(Frozen):
             raise InputError("this model already has an adapter, so give the plain one, as fit got it")
-        if whole == BASE_IN_MODEL:
-            return dict(jax.tree.map(np.array, pretrained_parameters(model)))
-        return _read_base(whole, names)
+        return dict(jax.tree.map(np.array, pretrained_parameters(model)))
 
     if is_adapter_file(path := resolve_model(name, partial(_description, name))):
         return on_base(read_adapter(path), base, read_base, names)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model
 from jaxspeech.core.padded import Padded
-from jaxspeech.core.parameters import Parameters, Structure, check_parameters
+from jaxspeech.core.parameters import Parameters, Structure, check_parameters, part_of
 from jaxspeech.data.audio import AudioError, read_start
 from jaxspeech.data.utterance import Utterance
 from jaxspeech.models.family import Imported
@@ -50,13 +50,13 @@ def first_parameters(
     """
     estimated = structure.model.measure_labels(_labels(tokenizer, _evenly(train, _COUNTED_UTTERANCES)))
     if start.pretrained:
-        inherited, replaced = start.pretrained.parameters, set(map(_part, estimated))
-        before = (set(map(_part, inherited)) | replaced).intersection(start.family.optional_parts)
-        now = set(map(_part, structure.shapes)).intersection(start.family.optional_parts)
+        inherited, replaced = start.pretrained.parameters, set(map(part_of, estimated))
+        before = (set(map(part_of, inherited)) | replaced).intersection(start.family.optional_parts)
+        now = set(map(part_of, structure.shapes)).intersection(start.family.optional_parts)
         if switched_off := before - now:
             _log.info("switched off, and so left out: %s", ", ".join(sorted(switched_off)))
         for name in list(inherited):
-            if is_low_rank(name) or _part(name) in replaced | switched_off:
+            if is_low_rank(name) or part_of(name) in replaced | switched_off:
                 del inherited[name]
         inherited.update(estimated)
         inherited.update(structure.initialize(config.seed, start.pretrained.absent))
@@ -75,7 +75,7 @@ def _inherited_parameters(
     structure: Structure[Model], pretrained: Imported, config: Config, added: Sequence[str]
 ) -> Parameters:
     parameters = pretrained.parameters
-    switched_on = [name for name in structure.shapes if _part(name) in added]
+    switched_on = [name for name in structure.shapes if part_of(name) in added]
     parameters |= structure.initialize(config.seed, switched_on)
     check_parameters(str(config.init), parameters, structure.shapes)
     message = f"loaded the weights of {config.init}"
@@ -134,10 +134,6 @@ def _describe(plan: RowPlan, tokenizer: Tokenizer) -> str:
 
 def _labels(tokenizer: Tokenizer, rows: Iterable[Utterance]) -> Iterator[list[int]]:
     return (tokenizer.encode(row.text) for row in rows if not tokenizer.unknown(row.text))
-
-
-def _part(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def _added_rows(trained: np.ndarray, old: Tokenizer, spellings: Sequence[list[int]]) -> np.ndarray:
