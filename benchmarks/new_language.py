@@ -6,18 +6,11 @@ espeak-ng speaks it. One row is in English and one has digits, as happens in rea
 import argparse
 import csv
 import random
-import subprocess
 from pathlib import Path
 
+from benchmarks.espeak import VOICES, speak
 from benchmarks.russian_sentences import sentences
 
-_VOICES = (
-    *(f"m{number}" for number in range(1, 9)),
-    *(f"f{number}" for number in range(1, 6)),
-    *("adam", "Alex", "Alicia", "Andrea", "Andy", "Annie", "antonio", "aunty", "belinda", "benjamin"),
-    *("boris", "david", "Denis", "Diogo", "ed", "edward", "Gene", "Henrique", "Hugo", "iven", "john"),
-    *("linda", "max", "Michael", "paul", "robert", "steph"),
-)
 _ODD_ROWS = {100: "The quick test of that data.", 200: "Иван купил 25 книг."}
 
 
@@ -28,11 +21,10 @@ def write_corpus(folder: Path, rows: int, seed: int) -> Path:
         table = csv.writer(file)
         table.writerow(["audio", "text", "speaker"])
         for number, sentence in enumerate(sentences(rows, generator)):
-            text, voice = _ODD_ROWS.get(number, sentence), _VOICES[number % len(_VOICES)]
+            text, voice = _ODD_ROWS.get(number, sentence), VOICES[number % len(VOICES)]
             speed, pitch = generator.randint(115, 155), generator.randint(35, 65)
             audio = f"audio/{number:05}.wav"
-            options = ["-v", f"ru+{voice}", "-s", str(speed), "-p", str(pitch), "-z"]
-            subprocess.run(["espeak-ng", *options, "-w", str(folder / audio), text], check=True)
+            speak(text, folder / audio, f"ru+{voice}", speed, pitch)
             table.writerow([audio, text, voice])
     return path
 
