@@ -69,7 +69,9 @@ def corpus(options: argparse.Namespace) -> None:
 
 def _occurrences(hotwords: list[str], text: str) -> Counter[str]:
     words, phrases = split_words(text), {tuple(split_words(hotword)) for hotword in hotwords}
-    spans = (tuple(words[at : at + size]) for size in set(map(len, phrases)) for at in range(len(words) - size + 1))
+    spans = (
+        tuple(words[at : at + size]) for size in set(map(len, phrases)) for at in range(len(words) - size + 1)
+    )
     return Counter(join_words(span) for span in spans if span in phrases)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxspeech.core.keys import Keys as Keys, fold as fold
     from jaxspeech.core.model import Batch as Batch, Emissions as Emissions, Model as Model
     from jaxspeech.core.padded import Padded as Padded
+    from jaxspeech.core.parameters import Pretrained as Pretrained
     from jaxspeech.core.policy import always_float32 as always_float32
     from jaxspeech.core.shown import Histogram as Histogram, Images as Images, Sound as Sound, Table as Table
     from jaxspeech.core.term import Term as Term, global_value_and_grad as global_value_and_grad
@@ -28,7 +29,14 @@ if TYPE_CHECKING:
     )
     from jaxspeech.io.determinism import make_deterministic as make_deterministic
     from jaxspeech.models.ctc import CtcModel as CtcModel
-    from jaxspeech.nn.layers import Linear as Linear
+    from jaxspeech.nn.attention import DotProductAttention as DotProductAttention
+    from jaxspeech.nn.images import Convolution as Convolution, GroupNorm as GroupNorm
+    from jaxspeech.nn.layers import (
+        Embedding as Embedding,
+        LayerNorm as LayerNorm,
+        Linear as Linear,
+        gelu as gelu,
+    )
     from jaxspeech.ops.dropout import dropout as dropout
     from jaxspeech.ops.paths.bigram import BackoffBigram as BackoffBigram, Bigram as Bigram
     from jaxspeech.ops.paths.forward_backward import (
@@ -49,13 +57,16 @@ _HOMES = {
     "core.keys": ("Keys", "fold"),
     "core.model": ("Batch", "Emissions", "Model"),
     "core.padded": ("Padded",),
+    "core.parameters": ("Pretrained",),
     "core.policy": ("always_float32",),
     "core.shown": ("Histogram", "Images", "Sound", "Table"),
     "core.term": ("Term", "global_value_and_grad"),
     "core.trainable": ("Losses", "Rows", "Trainable"),
     "io.determinism": ("make_deterministic",),
     "models.ctc": ("CtcModel",),
-    "nn.layers": ("Linear",),
+    "nn.attention": ("DotProductAttention",),
+    "nn.images": ("Convolution", "GroupNorm"),
+    "nn.layers": ("Embedding", "LayerNorm", "Linear", "gelu"),
     "ops.dropout": ("dropout",),
     "ops.paths.bigram": ("BackoffBigram", "Bigram"),
     "ops.paths.forward_backward": ("PathSum", "forward_backward", "mmi_loss"),

@@ -1,80 +1,111 @@
-"""Trains a diffusion model to draw shapes on paper, then adapts it to neon outlines with float16 LoRA."""
+"""LoRA for Stable Diffusion 1.x and 2.x. With no command, a small model learns shapes, then a new style."""
 
 import argparse
 import logging
+import sys
 from pathlib import Path
+from typing import Any
 
-import jax
-import numpy as np
-from PIL import Image
+import yaml
 
 import jaxspeech
-from examples.diffusion.drawings import PROMPTS, draw, examples, nearest, tokens
-from examples.diffusion.model import Diffusion
-
-# This prompt is left out of the adapter's training data, to show that the style carries over.
-UNSEEN = "a blue cross"
-ROUNDS = 4
+from examples.diffusion import demo, lora
+from examples.diffusion.weights import ADAPTER_FILE
 
 
-def sample(name: str, model: Diffusion) -> np.ndarray:
-    prompts = PROMPTS * ROUNDS
-    images = np.asarray(jax.jit(Diffusion.sample)(model, np.stack([*map(tokens, prompts)]))[0])
-    found = nearest(images)
-    neon = sum(style == "neon" for _, style in found)
-    right = sum(prompt == asked for (prompt, _), asked in zip(found, prompts, strict=True))
-    print(f"{name}: of {len(images)} samples, {neon} are neon and {right} show what the prompt asks for")
-    return images[: len(PROMPTS)]
+def _demo(options: argparse.Namespace) -> None:
+    demo.run(options.output, options.steps, options.width, options.grid)
 
 
-def save_sheet(rows: list[np.ndarray], path: Path) -> None:
-    framed = np.pad(np.stack(rows), ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)), constant_values=0)
-    sheet = np.concatenate([np.concatenate(row, axis=1) for row in framed])
-    Image.fromarray(np.uint8(127.5 * (sheet + 1)).repeat(3, axis=0).repeat(3, axis=1)).save(path)
+def _train(options: argparse.Namespace) -> None:
+    fitted = lora.train(
+        options.model, options.images, dict(options.settings), _drawing(options), options.valid
+    )
+    print(f"diffusers' load_lora_weights reads {fitted.folder / ADAPTER_FILE}")
+    if options.grid:
+        print(
+            f"the loss landscape is {fitted.landscape(grid=options.grid, samples=options.landscape_images)}"
+        )
 
 
-def main() -> None:
+def _sample(options: argparse.Namespace) -> None:
+    lora.save_sheet([lora.sample(options.model, options.adapter, _drawing(options))], options.output)
+
+
+def _drawing(options: argparse.Namespace) -> lora.Drawing:
+    return lora.Drawing(
+        options.prompt or (), options.size, options.sampling_steps, options.guidance, options.noise_seed
+    )
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    try:
+        return key, value if key == "output" else yaml.safe_load(value)
+    except yaml.YAMLError:  # such as a pattern that starts with a star
+        return key, value
+
+
+def _grid(text: str) -> int:
+    if (points := int(text)) and not 2 <= points <= 1001:
+        raise argparse.ArgumentTypeError("takes from 2 to 1001 points, or 0")
+    return points
+
+
+def _picture(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise argparse.ArgumentTypeError("must end in .png, .jpg or .webp")
+    return Path(text)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m examples.diffusion", description=__doc__)
+    parser.set_defaults(run=_demo)
     add = parser.add_argument
-    add("--output", type=Path, default=Path("runs/diffusion"), help="the run folder (default: %(default)s)")
-    add("--steps", type=int, default=1600, help="training steps of each stage (default: %(default)s)")
-    add("--width", type=int, default=32, help="channels of the U-Net (default: %(default)s)")
+    add(
+        "--output", type=Path, default=Path("runs/diffusion"), help="the demo's folder (default: %(default)s)"
+    )
+    add("--steps", type=int, default=1600, help="training steps of the demo's base (default: %(default)s)")
+    add("--width", type=int, default=32, help="channels of the demo's U-Net (default: %(default)s)")
     add("--grid", type=int, default=11, help="points on each side of the landscape (default: %(default)s)")
-    options = parser.parse_args()
+    commands = parser.add_subparsers()
+    train = commands.add_parser("train", help="trains an adapter; the same command resumes")
+    sample = commands.add_parser("sample", help="draws pictures, with or without an adapter")
+    for command, run in ((train, _train), (sample, _sample)):
+        command.set_defaults(run=run)
+        add = command.add_argument
+        add("model", type=Path, help="a diffusers folder")
+        add("--prompt", action="append", required=command is sample, help="what to draw; may be repeated")
+        add("--size", type=int, help="pixels on each side (default: the model's own)")
+        add("--sampling-steps", type=int, default=lora.Drawing.steps, help="of DDIM (default: %(default)s)")
+        add("--guidance", type=float, default=lora.Drawing.guidance, help="its scale (default: %(default)s)")
+        add("--noise-seed", type=int, default=0, help="the seed of the pictures (default: %(default)s)")
+    add = train.add_argument
+    add("images", type=Path, help="a folder of images and captions")
+    add("settings", nargs="*", type=_setting, metavar="KEY=VALUE", help="config keys, as in lora.rank=8")
+    add("--valid", type=Path, help="a folder of held-out images and captions")
+    add(
+        "--grid",
+        type=_grid,
+        default=5,
+        help="points on each side of the landscape, or 0 (default: %(default)s)",
+    )
+    add("--landscape-images", type=int, default=4, help="images at each point (default: %(default)s)")
+    sample.add_argument("--adapter", type=Path, help="the folder of a run")
+    sample.add_argument("--output", type=_picture, default=Path("samples.png"), help="(default: %(default)s)")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxspeech").setLevel(logging.INFO)
-    model, output = Diffusion(options.width), options.output
-    shared = {"data.batch_rows": 16, "train.log_every": 200, "train.validate_every": 200}
-
-    base = jaxspeech.fit(
-        model,
-        examples("paper", 2048, seed=0),
-        shared | {"output": output / "base", "train.steps": options.steps, "optimizer.learning_rate": 4e-3},
-        valid=examples("paper", 32, seed=1),
-    )
-    adapted = jaxspeech.fit(
-        model,
-        examples("neon", 128, seed=2, prompts=[prompt for prompt in PROMPTS if prompt != UNSEEN]),
-        shared
-        | {
-            "output": output / "neon",
-            "init": base.folder,
-            "precision": "f16",
-            "lora": {"rank": 8, "base_precision": "f16"},
-            "optimizer.learning_rate": 4e-3,
-            "train": {"steps": options.steps, "keep_every": max(options.steps // 10, 1)},
-            "summaries.preset": "all",
-        },
-        valid=examples("neon", 32, seed=3),
-    )
-    picture = adapted.landscape(grid=options.grid, samples=16)
-
-    paper, neon = (np.stack([draw(prompt, style) for prompt in PROMPTS]) for style in ("paper", "neon"))
-    restored = jaxspeech.restore(model, adapted.folder / "model/adapter.safetensors", "f16")
-    sheet = output / "samples.png"
-    save_sheet([paper, sample("base", base.model), neon, sample("adapted", restored)], sheet)
-    print(f"{sheet} has drawings and samples on paper, then in neon; see {picture} too. Next:")
-    print(f"  tensorboard --logdir {output}\n  jaxspeech report {base.folder} {adapted.folder}")
+    try:
+        options.run(options)
+    except (jaxspeech.InputError, OSError) as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Converts between NNX modules and pure functions of a flat dictionary of parameters."""
 
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import jmp
 import numpy as np
 from flax import nnx
@@ -16,6 +17,7 @@ from jaxspeech.core.policy import FLOAT32, Precision, path_matches
 Parameters: TypeAlias = dict[str, Array]
 # The mesh axis has this name only when the trainer shards the parameters over it.
 FSDP_AXIS = "jaxspeech_fsdp"
+_MOST_NAMED = 8
 _Module = TypeVar("_Module", bound=nnx.Module)
 
 
@@ -28,7 +30,17 @@ class Frozen(nnx.Variable[Array]):
 
 
 class Pretrained(nnx.Module):
-    """A module that was loaded with trained weights. They are the base that a LoRA adapter leaves fixed."""
+    """A module with trained weights from `source`. They are the base that a LoRA adapter leaves fixed."""
+
+    source: str | None = None
+
+    def with_weights(self, weights: Mapping[str, Any], source: str) -> Self:
+        """Returns a copy that holds `weights`, by dotted name, in float32. Raises unless they all fit."""
+        structure = Structure(self, keeps_policies=True)
+        check_parameters(source, dict(weights), structure.shapes)
+        model = structure.bind({name: jnp.asarray(value, np.float32) for name, value in weights.items()})
+        model.source = source
+        return model
 
 
 class PolicyModule(nnx.Module):
@@ -144,7 +156,8 @@ def parameters_of(model: nnx.Module) -> Parameters:
 def pretrained_parameters(model: nnx.Module) -> Parameters:
     """Returns the arrays of a model's `Pretrained` modules, by their names in the whole model."""
     prefixes = tuple(f"{path}." if path else "" for path in modules_of(model, Pretrained))
-    return {name: value for name, value in parameters_of(model).items() if name.startswith(prefixes)}
+    own = {name: value for name, value in parameters_of(model).items() if name.startswith(prefixes)}
+    return {name: value for name, value in own.items() if not isinstance(value, jax.ShapeDtypeStruct)}
 
 
 def gathered(parameter: Array) -> Array:
@@ -183,14 +196,20 @@ def matching(paths: Collection[str], patterns: Iterable[str], purpose: str) -> s
 
 def check_parameters(source: str, parameters: Parameters, shapes: dict[str, tuple[int, ...]]) -> None:
     if missing := sorted(shapes.keys() - parameters.keys()):
-        raise InputError(f"{source}: the weights lack {', '.join(missing)}")
+        raise InputError(f"{source}: the weights lack {_some(missing)}")
     if unused := sorted(parameters.keys() - shapes.keys()):
-        raise InputError(f"{source}: the model has no place for {', '.join(unused)}")
+        raise InputError(f"{source}: the model has no place for {_some(unused)}")
     for name, shape in shapes.items():
         if parameters[name].shape != shape:
             raise InputError(
                 f"{source}: {name} is {parameters[name].shape}, but the settings and vocabulary need {shape}"
             )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (
+        f" and {more} more" if (more := len(names[_MOST_NAMED:])) else ""
+    )
 
 
 def _set_policies(model: nnx.Module, precision: Precision) -> None:

@@ -17,7 +17,7 @@ from jaxspeech.nn.layers import Linear, NarrowLinear
 from jaxspeech.ops.attention.attend import attend
 from jaxspeech.ops.attention.relative import by_key_position, by_legacy_shift, reached
 from jaxspeech.ops.attention.scores import Queries, Scores, compared
-from jaxspeech.ops.attention.softmax import seen_keys
+from jaxspeech.ops.attention.softmax import LOWEST, seen_keys, without_padding
 from jaxspeech.ops.forms import is_plain
 from jaxspeech.ops.packing import by_frame
 from jaxspeech.ops.positions import interleaved_sinusoids
@@ -45,6 +45,32 @@ class Past(NamedTuple):
     distances: Float32[Array, "distance width"] | None = None
 
 
+class DotProductAttention(PolicyModule):
+    """Multi-head attention with no weights of its own, whose memory is linear in the sequence length."""
+
+    def __init__(self, heads: int, causal: bool = False) -> None:
+        self._heads, self._causal = heads, causal
+
+    def __call__(
+        self,
+        query: Float32[Array, "batch query width"],
+        key: Float32[Array, "batch time width"],
+        value: Float32[Array, "batch time width"],
+        mask: Mask | None = None,
+    ) -> Float32[Array, "batch query width"]:
+        """Attends to the keys in `mask`, or to all. The heads are consecutive slices of the last axis."""
+        queries, keys, values = (_split_heads(each, self._heads) for each in (query, key, value))
+        allowed = jnp.tri(query.shape[1], key.shape[1], dtype=bool)[None] if self._causal else None
+        scores = Scores(queries, without_padding(keys, mask), scale=queries.shape[-1] ** -0.5)
+        return attend(scores, values, mask, self.policy, allowed=allowed).swapaxes(1, 2).reshape(query.shape)
+
+
+def _split_heads(
+    values: Float32[Array, "batch time width"], heads: int
+) -> Float32[Array, "batch head time depth"]:
+    return values.reshape(*values.shape[:2], heads, -1).swapaxes(1, 2)
+
+
 class Heads(PolicyModule):
     """The base of multi-head attention layers. `on_weights` is a hook for plotting attention weights."""
 
@@ -58,7 +84,7 @@ class Heads(PolicyModule):
         self.dropout_rate = dropout_rate
 
     def _by_head(self, values: Float32[Array, "batch time width"]) -> Float32[Array, "batch head time depth"]:
-        return values.reshape(*values.shape[:2], self.heads, -1).swapaxes(1, 2)
+        return _split_heads(values, self.heads)
 
     def _attend(
         self, scores: Scores, value: Array, mask: Mask | None, keys: Keys | None, allowed: Array | None
@@ -87,11 +113,23 @@ class Attention(Heads):
         `inputs` may have several consecutive rows for each row of `source`, such as an utterance's hypotheses
         in beam search.
         """
+        mixed = self._attend(*self._scores_and_values(inputs, source), source.mask, keys, source.allowed)
+        return self.output(mixed.swapaxes(1, 2).reshape(*inputs.shape[:2], -1))
+
+    def log_weights(
+        self, inputs: Float32[Array, "rows query input"], source: KeyValues
+    ) -> Float32[Array, "rows query head time"]:
+        """Returns the log of the weight that each query gives to each key, which is `LOWEST` for padding."""
+        scores, _ = self._scores_and_values(inputs, source)
+        square = scores.of(Queries(None, scores.query.shape[2]), self.policy)
+        logs = jax.nn.log_softmax(jnp.where(seen_keys(source.mask, source.allowed), square, LOWEST))
+        return logs.swapaxes(1, 2).reshape(*inputs.shape[:2], self.heads, -1)
+
+    def _scores_and_values(self, inputs: Array, source: KeyValues) -> tuple[Scores, Array]:
         query = self.query(inputs)
         grouped = self._by_head(query.reshape(source.mask.shape[0], -1, query.shape[-1]))
         key, value = map(self._by_head, jnp.split(source.projected.astype(jnp.float32), 2, axis=-1))
-        mixed = self._attend(Scores(grouped, key, scale=self.scale), value, source.mask, keys, source.allowed)
-        return self.output(mixed.swapaxes(1, 2).reshape(query.shape))
+        return Scores(grouped, key, scale=self.scale), value
 
 
 class SelfAttention(Heads):

@@ -32,8 +32,15 @@ class DecoderConfig:
 
 
 class DecoderOutput(NamedTuple):
+    """A decoder's logits, the `hidden` states from which its head made them, and each block's output.
+
+    A SANM decoder also gives `queries`: what each block's cross-attention read, before its norm.
+    """
+
     logits: Float32[Array, "batch token vocabulary"]
+    hidden: Float32[Array, "batch token width"]
     by_layer: Float32[Array, "layer batch token width"]
+    queries: Float32[Array, "layer batch token width"] | None = None
 
 
 class Decoder(nnx.Module):
@@ -97,7 +104,8 @@ class TransformerDecoder(Decoder):
             return stream, stream
 
         stream, by_layer = scan_layers(self.blocks, layer, vectors.filled(), keys, source.projected)
-        return DecoderOutput(self.head(self.norm(stream)), by_layer)
+        hidden = self.norm(stream)
+        return DecoderOutput(self.head(hidden), hidden, by_layer)
 
     def empty_cache(self, rows: int, steps: int) -> Float[Array, "layer row step double_width"]:
         dtype = cast(_Block, self.blocks).attention.key_value.stored_dtype

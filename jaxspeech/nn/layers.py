@@ -48,6 +48,10 @@ class Linear(PolicyModule):
             return outputs
         return with_narrow_gradient(outputs + self.bias[...], self.policy)
 
+    def adapter(self) -> tuple[Float32[Array, "input rank"], Float32[Array, "rank output"]] | None:
+        """Returns the two matrices whose product LoRA adds to the kernel, scale included, or None."""
+        return None if self.lora is None else (self.lora.down[...], self.lora.scale * self.lora.up[...])
+
     def matrix(self) -> Float32[Array, "input output"]:
         """Returns the weight matrix with any LoRA update added, for ops that multiply by it directly."""
         kernel = self.kernel[...].astype(jnp.float32)

@@ -56,11 +56,13 @@ class FunasrFolder:
         check_sizes(f"{self._config_path}: in jaxspeech's terms", config)
         return config
 
-    def described(self, config: EncoderDecoderConfig, mapping: Links, tied: Sequence[str] = ()) -> Described:
+    def described(
+        self, config: EncoderDecoderConfig, mapping: Links, tied: Sequence[str] = (), idle: Sequence[str] = ()
+    ) -> Described:
         """Reads the tokeniser and CMVN statistics now, and defers the weights to the result's `read`.
 
         `mapping` converts FunASR's tensors to parameters. The tensors named in `tied` are copied from the
-        decoder's token embedding.
+        decoder's token embedding, and those in `idle` may be in the file without being used.
         """
         tokenizer, statistics = self._tokenizer(), self._statistics(config.fbank.bins * config.lfr.frames)
         if max(config.start_token or 0, config.end_token or 0) >= len(tokenizer):
@@ -71,10 +73,10 @@ class FunasrFolder:
         return Described(
             config,
             len(tokenizer),
-            lambda: Imported(config, tokenizer, self._weights(mapping, tied) | frontend),
+            lambda: Imported(config, tokenizer, self._weights(mapping, tied, idle) | frontend),
         )
 
-    def _weights(self, mapping: Links, tied: Sequence[str]) -> Tensors:
+    def _weights(self, mapping: Links, tied: Sequence[str], idle: Sequence[str]) -> Tensors:
         path = self._files.weights()
         stored = _state_dict(read_tensors(path, _NESTINGS))
         try:
@@ -86,7 +88,9 @@ class FunasrFolder:
             raise InputError(f"{path}: lacks {error.args[0]}, which the config asks for") from error
         except (ValueError, IndexError) as error:
             raise InputError(f"{path}: its shapes do not fit the config: {first_line(error)}") from error
-        if unused := [name for name in stored if not name.endswith("num_batches_tracked")]:
+        if unused := [
+            name for name in stored if name not in idle and not name.endswith("num_batches_tracked")
+        ]:
             raise InputError(f"{path}: the config has no place for {unused[0]} ({len(unused)} such tensors)")
         return parameters
 

@@ -54,8 +54,9 @@ FAMILY = Family(
         "timestamps",
         "hotwords",
         "teacher",
+        "seaco",
     ),
-    optional_parts=("ctc_head", "timestamps", "hotwords", "teacher"),
+    optional_parts=("ctc_head", "timestamps", "hotwords", "teacher", "seaco"),
     for_new_vocabulary=config.ParaformerConfig.for_new_vocabulary,
     describe_folder=describe_funasr,
 )

@@ -1,7 +1,7 @@
 """Paraformer's settings, which are the config keys under `model`."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -94,6 +94,30 @@ class HotwordsConfig:
 
 
 @dataclass(frozen=True)
+class SeacoDecoderConfig(ParallelDecoderConfig):
+    kind: Literal["sanm"] = "sanm"
+    hidden: Positive = 1024
+    taps: Positive = 21
+
+
+@dataclass(frozen=True)
+class SeacoConfig:
+    """The settings of SeACo's hotword branch. Its training lists are drawn as `HotwordsConfig` says.
+
+    With a `decoder_weight`, the loss is FunASR's: the branch's term, plus the decoder's at that weight.
+    Without one, the branch's term is added to all of Paraformer's own.
+    """
+
+    enabled: bool = False
+    decoder: SeacoDecoderConfig = field(default_factory=SeacoDecoderConfig)
+    no_bias_token: NonNegative | None = None
+    shortlist: Positive = 50
+    label_smoothing: Rate = 0.1
+    length_normalized_loss: bool = True
+    decoder_weight: NonNegativeFloat | None = None
+
+
+@dataclass(frozen=True)
 class TeacherConfig:
     name: str | None = None
     width: Positive = 768
@@ -111,12 +135,22 @@ class ParaformerConfig(EncoderDecoderConfig):
     timestamps: TimestampsConfig = field(default_factory=TimestampsConfig)
     hotwords: HotwordsConfig = field(default_factory=HotwordsConfig)
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
+    seaco: SeacoConfig = field(default_factory=SeacoConfig)
+
+    def for_new_vocabulary(self) -> Self:
+        return replace(super().for_new_vocabulary(), seaco=replace(self.seaco, no_bias_token=None))
 
     def __post_init__(self) -> None:
         encoder, decoder = self.encoder, self.decoder
         self.check(decoder.heads)
-        if self.hotwords.enabled and decoder.kind != "sanm":
+        if (self.hotwords.enabled or self.seaco.enabled) and decoder.kind != "sanm":
             raise ValueError("hotwords need decoder.kind=sanm")
+        if self.seaco.enabled and self.hotwords.enabled:
+            raise ValueError("hotwords.enabled and seaco.enabled are two ways to take hotwords; choose one")
+        if self.seaco.enabled and encoder.width % (heads := self.seaco.decoder.heads):
+            raise ValueError(
+                f"encoder.width {encoder.width} is not a multiple of seaco.decoder.heads {heads}"
+            )
         if self.teacher.name and self.teacher.layer >= decoder.layers:
             raise ValueError(
                 f"teacher.layer counts from 0, so it must be under decoder.layers {decoder.layers}"
@@ -126,6 +160,7 @@ class ParaformerConfig(EncoderDecoderConfig):
             "encoder.shift=0": encoder.shift == 0,
             "encoder.taps of 3 or more": encoder.taps >= 3,
             "hotwords.bonus=0": self.hotwords.bonus == 0,
+            "seaco.enabled=false": not self.seaco.enabled,
             "cmvn=global": self.cmvn == "global",
             "decoder.kind=sanm": decoder.kind == "sanm",
             f"decoder.shift={decoder.taps // 2}": decoder.shift == decoder.taps // 2,

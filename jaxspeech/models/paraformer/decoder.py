@@ -65,17 +65,15 @@ class _Block(_MemoryBlock):
         self.source_attention = Attention(width, width, config.heads, config.attention_dropout)
 
 
-class SanmDecoder(Decoder):
+class SanmLayers(Decoder):
+    """A SANM decoder without token embeddings, which is all that SeACo's hotword branch needs."""
+
     def __init__(self, config: ParallelDecoderConfig, width: int, vocabulary_size: int) -> None:
         super().__init__(_Block(config, width), config.layers, width, vocabulary_size)
         self.config = config
-        self.embedding = Embedding(vocabulary_size, width)
         later = config.layers_without_attention
         self.later_blocks = stacked(_MemoryBlock(config, width, 0), later) if later else None
         self.feed_forward = _FeedForward(config, width)
-
-    def embed(self, ids: Int32[Array, "batch token"], keys: Keys | None) -> Array:
-        return self.embedding(ids)
 
     def __call__(
         self, vectors: Padded, source: KeyValues, keys: Keys | None, bias: Bias | None = None
@@ -100,15 +98,36 @@ class SanmDecoder(Decoder):
             frames = source._replace(projected=own[1])
             attended = block.source_attention(block.source_norm(mixed), frames, fold(layer_keys, "frames"))
             stream = mixed + dropout(attended, self.config.dropout, fold(layer_keys, "after frames"))
-            return stream, (stream, moved_on, (mixed, attended) if bias else None)
+            return stream, (stream, moved_on, mixed, attended)
 
-        stream, (by_layer, past, halves) = scan_layers(
+        stream, (by_layer, past, queries, attended) = scan_layers(
             self.blocks, layer, vectors.filled(), fold(keys, "blocks"), (past, source.projected)
         )
         if bias:
-            stream += dropout(bias(halves[0][-1], halves[1][-1]), self.config.dropout, fold(keys, "bias"))
+            stream += dropout(bias(queries[-1], attended[-1]), self.config.dropout, fold(keys, "bias"))
         if self.later_blocks is not None:
             states = run_stacked(self.later_blocks, vectors.with_values(stream), fold(keys, "later"))
             stream = states.final.values
-        logits = self.head(self.norm(self.feed_forward(stream, fold(keys, "feed"))))
-        return DecoderOutput(logits, by_layer), past
+        hidden = self.norm(self.feed_forward(stream, fold(keys, "feed")))
+        return DecoderOutput(self.head(hidden), hidden, by_layer, queries), past
+
+    def attention_received(
+        self, vectors: Padded, source: KeyValues, layer: int
+    ) -> Float32[Array, "batch time"]:
+        """Sums the attention that each position of `source` gets in one block, over heads and tokens."""
+        queries = self(vectors, source, None).queries
+        assert queries is not None
+        graph, state = nnx.split(self.blocks)
+        block: Any = nnx.merge(graph, jax.tree.map(lambda stack: stack[layer], state))
+        own = source._replace(projected=source.projected[layer])
+        weights = jnp.exp(block.source_attention.log_weights(block.source_norm(queries[layer]), own))
+        return vectors.with_values(weights.sum(axis=2)).filled().sum(axis=1)
+
+
+class SanmDecoder(SanmLayers):
+    def __init__(self, config: ParallelDecoderConfig, width: int, vocabulary_size: int) -> None:
+        super().__init__(config, width, vocabulary_size)
+        self.embedding = Embedding(vocabulary_size, width)
+
+    def embed(self, ids: Int32[Array, "batch token"], keys: Keys | None) -> Array:
+        return self.embedding(ids)

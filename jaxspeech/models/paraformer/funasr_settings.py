@@ -9,14 +9,21 @@ from jaxspeech.models.funasr import settings
 from jaxspeech.models.funasr.folder import FunasrFolder
 from jaxspeech.models.funasr.section import Section, renamed
 from jaxspeech.models.funasr.settings import Settings
-from jaxspeech.models.paraformer.config import ParaformerConfig, StreamingConfig, TimestampsConfig
+from jaxspeech.models.paraformer.config import (
+    ParaformerConfig,
+    ParallelDecoderConfig,
+    SeacoConfig,
+    StreamingConfig,
+    TimestampsConfig,
+)
 from jaxspeech.text.tokenizer import SentencePieceTokenizer, Tokenizer
 
-# FunASR has one class for each optional part, and no class with two of them.
+# FunASR has one class for each optional part. Only SeACo's may have a second part, the timestamps.
 _WITH_PART = {
     "streaming": "ParaformerStreaming",
     "timestamps": "BiCifParaformer",
     "hotwords": "ContextualParaformer",
+    "seaco": "SeacoParaformer",
 }
 MODELS = ("Paraformer", *_WITH_PART.values())
 _DECODERS = ("ParaformerSANMDecoder", "ContextualParaformerDecoder", "ParaformerSANDecoder")
@@ -25,6 +32,11 @@ _PREDICTOR = {
     "scale": ("smooth_factor", 1.0),
     "threshold": ("noise_threshold", 0.0),
     "dropout": ("dropout", 0.1),
+}
+_SEACO = {
+    "no_bias_token": ("NO_BIAS", 8377),
+    "label_smoothing": ("seaco_lsm_weight", 0.0),
+    "length_normalized_loss": ("seaco_length_normalized_loss", True),
 }
 _TIMESTAMPS = {
     "upsampling": ("upsample_times", 5),
@@ -46,6 +58,8 @@ def paraformer_settings(folder: FunasrFolder) -> Settings:
     if decoder.kind == "ContextualParaformerDecoder":
         model.require(bias_encoder_type="lstm")
         found["hotwords"] = {"enabled": True}
+    if folder.model == _WITH_PART["seaco"]:
+        found["seaco"] = _seaco(model, folder.section("seaco_decoder", "ParaformerSANMDecoder"))
     if (encoder := folder.section("encoder")).kind == "SANMEncoderChunkOpt":
         model.require(decoder_attention_chunk_type="chunk")
         found["streaming"] = _streaming(encoder)
@@ -64,6 +78,14 @@ def _decoder(section: Section) -> Settings:
         "taps": taps,
         "shift": taps // 2 if shift is None else shift,
     }
+
+
+def _seaco(model: Section, decoder: Section) -> Settings:
+    model.require(bias_encoder_type="lstm", bias_encoder_bid=False)
+    decoder.choose("use_output_layer", True, False)
+    decoder.choose("wo_input_layer", False, True)
+    weight = model.take("seaco_weight", 0.01) if model.take("train_decoder", True) else 0.0
+    return model.read(_SEACO) | {"enabled": True, "decoder": _decoder(decoder), "decoder_weight": weight}
 
 
 def _predictor(section: Section) -> Settings:
@@ -101,6 +123,8 @@ def _streaming(section: Section) -> Settings:
 def funasr_config(config: ParaformerConfig, tokenizer: Tokenizer) -> Settings:
     """Returns the content of FunASR's config.yaml for a Paraformer, or raises if FunASR cannot run it."""
     parts = [name for name in _WITH_PART if getattr(config, name).enabled]
+    if parts == ["timestamps", "seaco"]:
+        parts = ["seaco"]
     if len(parts) > 1:
         raise InputError(f"no class of FunASR has both model.{parts[0]} and model.{parts[1]}")
     model = _WITH_PART[parts[0]] if parts else "Paraformer"
@@ -109,11 +133,17 @@ def funasr_config(config: ParaformerConfig, tokenizer: Tokenizer) -> Settings:
         "model": model,
         **settings.shared_config(config, tokenizer.blank),
         **_predictor_config(config),
-        **_decoder_config(config),
+        "decoder": _decoder_class(config),
+        "decoder_conf": _decoder_config(config.decoder),
     }
     found["model_conf"] |= renamed(_MODEL, config) | {"predictor_bias": int(config.predictor.predicts_end)}
-    if config.hotwords.enabled:
+    if config.hotwords.enabled or config.seaco.enabled:
         found["model_conf"]["inner_dim"] = config.encoder.width
+    if config.seaco.enabled:
+        found["model_conf"] |= _seaco_config(config.seaco, tokenizer.blank)
+        ends = {"use_output_layer": False, "wo_input_layer": True}
+        found["seaco_decoder"] = "ParaformerSANMDecoder"
+        found["seaco_decoder_conf"] = _decoder_config(config.seaco.decoder) | ends
     if config.streaming.enabled:
         found |= {"frontend": "WavFrontendOnline", "encoder": "SANMEncoderChunkOpt"}
         found["encoder_conf"] |= _chunk_config(config.streaming) | {"input_layer": "pe_online"}
@@ -133,6 +163,11 @@ def _check_supported(config: ParaformerConfig, tokenizer: Tokenizer, model: str)
     if hotwords.enabled:
         needs["model.start_token=1"] = config.start_token == 1
         needs["model.hotwords.scale=1"] = hotwords.scale == 1
+    if config.seaco.enabled:
+        needs[f"model.seaco.shortlist={SeacoConfig.shortlist}"] = (
+            config.seaco.shortlist == SeacoConfig.shortlist
+        )
+    if hotwords.enabled or config.seaco.enabled:
         needs["model.hotwords.bonus=0"] = hotwords.bonus == 0
     if unmet := [need for need, met in needs.items() if not met]:
         raise InputError(f"FunASR's {model} needs {' and '.join(unmet)}")
@@ -149,18 +184,28 @@ def _predictor_config(config: ParaformerConfig) -> Settings:
     return {"predictor": name, "predictor_conf": arguments}
 
 
-def _decoder_config(config: ParaformerConfig) -> Settings:
-    decoder, arguments = config.decoder, settings.decoder_config(config.decoder)
+def _decoder_class(config: ParaformerConfig) -> str:
+    if config.decoder.kind == "san":
+        return "ParaformerSANDecoder"
+    return "ContextualParaformerDecoder" if config.hotwords.enabled else "ParaformerSANMDecoder"
+
+
+def _decoder_config(decoder: ParallelDecoderConfig) -> Settings:
     if decoder.kind == "san":
-        return {"decoder": "ParaformerSANDecoder", "decoder_conf": arguments}
-    arguments |= {
+        return settings.decoder_config(decoder)
+    return settings.decoder_config(decoder) | {
         "num_blocks": decoder.layers + decoder.layers_without_attention,
         "att_layer_num": decoder.layers,
         "kernel_size": decoder.taps,
         "sanm_shfit": decoder.shift,
     }
-    name = "ContextualParaformerDecoder" if config.hotwords.enabled else "ParaformerSANMDecoder"
-    return {"decoder": name, "decoder_conf": arguments}
+
+
+def _seaco_config(config: SeacoConfig, blank: int) -> Settings:
+    # FunASR has no other terms, so its nearest to training them all is the decoder's at full weight.
+    weight = 1.0 if config.decoder_weight is None else config.decoder_weight
+    no_bias = blank if config.no_bias_token is None else config.no_bias_token
+    return renamed(_SEACO, config) | {"NO_BIAS": no_bias, "train_decoder": weight > 0, "seaco_weight": weight}
 
 
 def _chunk_config(config: StreamingConfig) -> Settings:

@@ -18,7 +18,7 @@ from jaxspeech.core.types import Lengths
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.greedy import best_tokens, with_hotwords
 from jaxspeech.models.ctc import frames_kept
-from jaxspeech.models.paraformer.hotwords import draw_hotwords
+from jaxspeech.models.paraformer import phrases
 from jaxspeech.models.paraformer.network import Encoded, Network
 from jaxspeech.models.paraformer.predictor import token_steps
 from jaxspeech.models.paraformer.streamer import ParaformerStreamer
@@ -36,13 +36,13 @@ class Paraformer(Network):
         return self.search(audio, Search())
 
     def search(self, audio: Padded, search: Search) -> Emissions:
-        encoded, bias = self.encode(audio, None), self.bias(search.hotwords)
+        encoded = self.encode(audio, None)
         slots = encoded.alphas.shape[1]
         few = -(-slots // _USUAL_FRAMES_A_TOKEN)
         counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
 
         def labelled(size: int) -> tuple[Array, Array, Array]:
-            logits, bonus = self.label(encoded, size, bias), self.config.hotwords.bonus
+            logits, bonus = self.label(encoded, size, search.hotwords), self.config.hotwords.bonus
             chosen = None
             if bonus and search.hotwords is not None:
                 chosen = with_hotwords(logits, search.hotwords, bonus)
@@ -87,15 +87,20 @@ class Paraformer(Network):
         by_token = self.config.length_normalized_loss
         tokens = self._target_lengths(batch.labels) if by_token else 1
         counts: dict[str, Lengths | int] = dict.fromkeys(self.loss_weights(), tokens)
-        if self.ctc_head is not None:
+        if "ctc" in counts:
             counts["ctc"] = 1
-        if self.teacher is not None and by_token:
+        if "embedding" in counts and by_token:
             counts["embedding"] = _taught(batch).any(axis=-1).sum(axis=1)
+        if "seaco" in counts:
+            counts["seaco"] = batch.labels.lengths if self.config.seaco.length_normalized_loss else 1
         return counts
 
     def loss_weights(self) -> Mapping[str, float]:
         config = self.config
+        if self.seaco is not None and (weight := config.seaco.decoder_weight) is not None:
+            return {"seaco": 1.0} | ({"attention": weight} if weight else {})
         optional = {
+            "seaco": (self.seaco, 1.0),
             "ctc": (self.ctc_head, config.ctc_weight),
             "timestamps": (self.timestamps, config.length_weight / 2),
             "embedding": (self.teacher, config.teacher.weight),
@@ -113,10 +118,11 @@ class Paraformer(Network):
         labels, encoded = only_rows(batch.labels, kept), self.encode(batch.audio, keys)
         targets = with_last(labels, self.end) if config.predictor.predicts_end else labels
         targets = only_rows(targets, kept)
-        bias = self.bias(hotwords)
-        if self.hotwords is not None and hotwords is None and (drawing := fold(keys, "spans")):
-            drawn = draw_hotwords(config.hotwords, labels, batch.other_labels, drawing)
-            bias = self.hotwords(drawn, fold(keys, "hotwords"))
+        entries, bias = phrases.shared(hotwords), None
+        if self.takes_hotwords and hotwords is None and (drawing := fold(keys, "spans")):
+            entries = phrases.draw_hotwords(config.hotwords, labels, batch.other_labels, drawing)
+        if self.hotwords is not None:
+            bias = self.hotwords(self.hotwords.source(entries), fold(keys, "hotwords"))
         decoded = self.teach(encoded, targets, bias, keys)
         by_row = {
             "attention": smoothed_divergence(decoded.logits, targets, config.label_smoothing),
@@ -132,6 +138,10 @@ class Paraformer(Network):
             guessed = self.teacher(decoded.by_layer[config.teacher.layer, :, : taught.shape[1]])
             distances = optax.losses.cosine_distance(guessed, taught, epsilon=1e-6)
             by_row["embedding"] = jnp.where(taught.any(axis=-1), distances, 0.0).sum(axis=1)
+        if self.seaco is not None:
+            logits = self.teach_seaco(encoded, targets, entries, fold(keys, "seaco"))
+            by_row["seaco"] = self.seaco.loss(logits, labels, entries)
+        by_row = {name: by_row[name] for name in self.loss_weights()}
         diagnostics = {"frames_kept": frames_kept(encoded.frames.lengths, kept)}
         return Losses(self.terms(batch, kept, by_row), diagnostics)
 

@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float32
 
 from jaxspeech.core.capabilities import EncoderStates
+from jaxspeech.core.errors import InputError
 from jaxspeech.core.keys import Keys, fold
 from jaxspeech.core.model import Needs
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.types import Lengths, Mask
 from jaxspeech.models.encoder_decoder import EncoderDecoder
+from jaxspeech.models.paraformer import phrases
 from jaxspeech.models.paraformer.chunks import Windows
 from jaxspeech.models.paraformer.config import ParaformerConfig
 from jaxspeech.models.paraformer.decoder import Bias, SanmDecoder
 from jaxspeech.models.paraformer.hotwords import Hotwords
 from jaxspeech.models.paraformer.predictor import Predictor, Timestamps
+from jaxspeech.models.paraformer.seaco import Seaco
 from jaxspeech.nn.attention import KeyValues
 from jaxspeech.nn.decoder import DecoderOutput, TransformerDecoder
 from jaxspeech.nn.encoders import SanmEncoder
@@ -65,13 +68,18 @@ class Network(EncoderDecoder):
         self.timestamps = Timestamps(config.timestamps, width) if config.timestamps.enabled else None
         self.hotwords = Hotwords(config, vocabulary_size, self.start) if hotwords.enabled else None
         self.teacher = Linear(width, teacher.width) if teacher.name else None
-        self.takes_hotwords = hotwords.enabled
-        other_labels = hotwords.distractors * hotwords.longest if hotwords.enabled else 0
+        self.seaco = (
+            Seaco(config.seaco, width, vocabulary_size, self.start, blank) if config.seaco.enabled else None
+        )
+        if self.seaco is not None and self.seaco.no_bias >= vocabulary_size:
+            raise InputError(f"model.seaco.no_bias_token must be among the {vocabulary_size} tokens")
+        self.takes_hotwords = hotwords.enabled or config.seaco.enabled
+        other_labels = hotwords.distractors * hotwords.longest if self.takes_hotwords else 0
         self.needs = Needs(other_labels, teacher.name, teacher.width)
 
     def __call__(self, audio: Padded, keys: Keys | None = None) -> Padded:
         encoded = self.encode(audio, keys)
-        return self.label(encoded, encoded.alphas.shape[1], self.bias(None), keys)
+        return self.label(encoded, encoded.alphas.shape[1], None, keys)
 
     @property
     def encoder_frame_seconds(self) -> float:
@@ -114,27 +122,41 @@ class Network(EncoderDecoder):
         """Returns the function that biases the decoder towards `hotwords`, which the whole batch shares."""
         if self.hotwords is None:
             return None
-        entries = jnp.zeros((0, 1), jnp.int32) if hotwords is None else jnp.asarray(hotwords)
-        return self.hotwords(entries[None], None)
+        return self.hotwords(self.hotwords.source(phrases.shared(hotwords)), None)
 
-    def label(self, encoded: Encoded, slots: int, bias: Bias | None, keys: Keys | None = None) -> Padded:
+    def label(self, encoded: Encoded, slots: int, hotwords: Array | None, keys: Keys | None = None) -> Padded:
+        """Returns the logits of the tokens that CIF fires, biased towards any `hotwords`."""
         counts = cif.token_counts(encoded.alphas, self.config.predictor.tail, slots)
         vectors, source = self._gather(encoded, encoded.alphas, counts, slots)
-        return vectors.with_values(self._decode(vectors, source, keys, bias).logits)
+        decoded = self._decode(vectors, source, keys, self.bias(hotwords))
+        if self.seaco is None or hotwords is None:
+            return vectors.with_values(decoded.logits)
+        listed = self.seaco.source(phrases.shared(hotwords), self.decoder.embedding)
+        return vectors.with_values(self.seaco.biased(decoded.logits, vectors, decoded.hidden, listed))
 
     def teach(self, encoded: Encoded, targets: Padded, bias: Bias | None, keys: Keys | None) -> DecoderOutput:
         """Runs the decoder as in training, with CIF weights scaled to fire once for each target token.
 
         With `keys`, the glancing sampler replaces some of the decoder's inputs with the targets' embeddings.
         """
-        alphas = cif.scaled_to(encoded.alphas, targets.lengths)
-        vectors, source = self._gather(encoded, alphas, targets.lengths, targets.values.shape[1], _NEARLY_ONE)
+        vectors, source = self._gather_for(encoded, targets)
         if self.config.sampling_ratio and (drawing := fold(keys, "glances")):
             first = self._decode(vectors, source, fold(keys, "first pass"), bias).logits
             shown = _glances(first, targets, self.config.sampling_ratio, drawing)
             answers = self.decoder.embed(targets.values, fold(keys, "embedding"))
             vectors = vectors.with_values(jnp.where(shown[..., None], answers, vectors.values))
         return self._decode(vectors, source, keys, bias)
+
+    def teach_seaco(
+        self, encoded: Encoded, targets: Padded, entries: phrases.Entries, keys: Keys | None
+    ) -> Float32[Array, "batch token vocabulary"]:
+        """Returns the SeACo branch's logits for each target token. The decoder under it does not glance."""
+        assert self.seaco is not None
+        vectors, source = self._gather_for(encoded, targets)
+        inputs = vectors, self._decode(vectors, source, keys, None).hidden
+        if self.config.seaco.decoder_weight == 0:  # No loss would keep a changed recogniser accurate.
+            inputs = jax.lax.stop_gradient(inputs)
+        return self.seaco(*inputs, self.seaco.source(entries, self.decoder.embedding), keys)
 
     def ticks(self, frames: Array) -> Array:
         return jnp.round(self._ticks_a_frame * frames).astype(jnp.int32)
@@ -149,7 +171,13 @@ class Network(EncoderDecoder):
             names += ["ctc_head.kernel", "ctc_head.bias"]
         if self.hotwords is not None:
             names.append("hotwords.embedding.table")
+        if self.seaco is not None:
+            names += ["seaco.decoder.head.kernel", "seaco.decoder.head.bias"]
         return tuple(names)
+
+    def _gather_for(self, encoded: Encoded, targets: Padded) -> tuple[Padded, KeyValues]:
+        alphas = cif.scaled_to(encoded.alphas, targets.lengths)
+        return self._gather(encoded, alphas, targets.lengths, targets.values.shape[1], _NEARLY_ONE)
 
     def _gather(
         self, encoded: Encoded, alphas: Array, counts: Lengths, slots: int, fires_at: float = 1.0

@@ -21,7 +21,7 @@ from jaxspeech.models.family import Described
 from jaxspeech.models.funasr import layers
 from jaxspeech.models.funasr.folder import FunasrFolder
 from jaxspeech.models.funasr.writing import write_folder
-from jaxspeech.models.paraformer.config import ParaformerConfig
+from jaxspeech.models.paraformer.config import ParaformerConfig, ParallelDecoderConfig
 from jaxspeech.models.paraformer.funasr_settings import MODELS, funasr_config, paraformer_settings
 from jaxspeech.models.paraformer.predictor import TAPS
 from jaxspeech.text.tokenizer import Tokenizer
@@ -32,7 +32,11 @@ def describe_funasr(path: Path) -> Described | None:
         return None
     config = folder.parse(ParaformerConfig, paraformer_settings(folder))
     shared = config.hotwords.enabled and folder.section("model").take("use_decoder_embedding", False)
-    return folder.described(config, _mapping(config), ["bias_embed.weight"] if shared else [])
+    # Early releases of FunASR saved an embedding with SeACo that it never used.
+    own = ["bias_embed.weight"]
+    return folder.described(
+        config, _mapping(config), own if shared else [], own if config.seaco.enabled else []
+    )
 
 
 def export_funasr(
@@ -42,14 +46,19 @@ def export_funasr(
 
 
 def _mapping(config: ParaformerConfig) -> Links:
-    sanm = config.decoder.kind == "sanm"
+    decoder = (
+        layers.decoder_ends() | _sanm_layers("decoder", config.decoder, config.hotwords.enabled)
+        if config.decoder.kind == "sanm"
+        else layers.transformer_decoder(config.decoder.layers)
+    )
     return {
         "encoder": layers.encoder(config.encoder),
         "predictor": _predictor(config.predictor.kind),
-        "decoder": _sanm_decoder(config) if sanm else layers.transformer_decoder(config.decoder.layers),
+        "decoder": decoder,
         "ctc_head": linear("ctc.ctc_lo") if config.ctc_weight else None,
         "timestamps": _timestamps(config.timestamps.recurrent) if config.timestamps.enabled else None,
         "hotwords": _hotwords() if config.hotwords.enabled else None,
+        "seaco": _seaco(config.seaco.decoder) if config.seaco.enabled else None,
     }
 
 
@@ -61,22 +70,21 @@ def _predictor(kind: str) -> Links:
     return output | {"convolution": linear(convolution, (TAPS, -1))}
 
 
-def _sanm_decoder(config: ParaformerConfig) -> Links:
-    count, later = config.decoder.layers, config.decoder.layers_without_attention
+def _sanm_layers(module: str, config: ParallelDecoderConfig, contextual: bool = False) -> Links:
+    count, later = config.layers, config.layers_without_attention
 
     def block(index: int) -> Links:
-        biased = config.hotwords.enabled and index == count - 1
-        name = "decoder.last_decoder" if biased else f"decoder.decoders.{index}"
+        name = f"{module}.last_decoder" if contextual and index == count - 1 else f"{module}.decoders.{index}"
         return _memory_block(name) | {
             "source_norm": norm(f"{name}.norm3"),
             "source_attention": layers.attention(f"{name}.src_attn", "q", "k_v"),
         }
 
-    later_blocks = stacked(lambda index: _memory_block(f"decoder.decoders2.{index}"), later)
-    return layers.decoder_ends() | {
+    later_blocks = stacked(lambda index: _memory_block(f"{module}.decoders2.{index}"), later)
+    return {
         "blocks": stacked(block, count),
         "later_blocks": later_blocks if later else None,
-        "feed_forward": _feed_forward("decoder.decoders3.0"),
+        "feed_forward": _feed_forward(f"{module}.decoders3.0"),
     }
 
 
@@ -117,6 +125,14 @@ def _timestamps(recurrent: bool) -> Links:
         "bias": tensor("predictor.upsample_cnn.bias"),
         "lstms": lstms if recurrent else None,
         "output": linear("predictor.cif_output2"),
+    }
+
+
+def _seaco(config: ParallelDecoderConfig) -> Links:
+    ends = {"norm": norm("seaco_decoder.after_norm"), "head": linear("hotword_output_layer")}
+    return {
+        "lstms": {str(layer): _lstm("bias_encoder", f"l{layer}") for layer in range(2)},
+        "decoder": ends | _sanm_layers("seaco_decoder", config),
     }
 
 

@@ -94,7 +94,8 @@ def fit(
     config = parse_settings(CustomConfig, nested(plain_settings(settings)))
     if config.lora.rank and config.init is None and not pretrained_parameters(model):
         raise InputError(
-            "lora.rank needs a model to adapt; add init=MODEL, or build on jaxspeech.load_encoder"
+            "lora.rank needs a model to adapt; add init=MODEL, or build on jaxspeech.load_encoder "
+            "or Pretrained.with_weights"
         )
     setup = CustomSetup(config, model, data, valid, OwnParts(optimizer, schedule))
     with messages_shown() if in_notebook() else nullcontext(), setup.prepared() as run:

@@ -89,7 +89,8 @@ class CustomSetup(RunSetup[CustomRun]):
             if new := ", ".join(sorted(shapes.keys() - read.keys())):
                 _log.warning("%s has no %s: starting from the model's own values", config.init, new)
         elif config.lora.rank:
-            read = jax.tree.map(np.array, pretrained_parameters(self._model))
+            # The trainer cannot take over the buffer of a NumPy view, so a large base needs no copy.
+            read = jax.tree.map(np.asarray, pretrained_parameters(self._model))
         parameters = {name: value for name, value in read.items() if not is_low_rank(name)}
         # These are copied, because the trainer takes over the buffers that it is given.
         parameters |= jax.tree.map(np.array, self._plain.initialize(config.seed, shapes.keys() - read.keys()))

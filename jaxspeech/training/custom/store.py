@@ -73,7 +73,7 @@ def read_weights(
             return _read_base(whole, names)
         if structure.names_of(Frozen):
             raise InputError("this model already has an adapter, so give the plain one, as fit got it")
-        return dict(jax.tree.map(np.array, pretrained_parameters(model)))
+        return dict(jax.tree.map(np.asarray, pretrained_parameters(model)))
 
     if is_adapter_file(path := resolve_model(name, partial(_description, name))):
         return on_base(read_adapter(path), base, read_base, names)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from jaxspeech.core.keys import Keys
-from jaxspeech.core.parameters import Parameters, matching
+from jaxspeech.core.parameters import Parameters, Pretrained, matching, modules_of
 from jaxspeech.core.shown import Histogram, Shown, Table
 from jaxspeech.io.config_file import flattened
 from jaxspeech.io.settings import dump_settings
@@ -126,7 +126,9 @@ class Monitor:
         Returns the same facts as a TensorBoard table, unless that summary is turned off.
         """
         run, path = self._run, self._run.folder.path / notes.LINEAGE
-        parent = {"name": run.config.init} | ({"fingerprint": run.adapter.fingerprint} if run.adapter else {})
+        parts = modules_of(run.structure.model, Pretrained).values()
+        name = run.config.init or ", ".join(part.source for part in parts if part.source) or None
+        parent = {"name": name} | ({"fingerprint": run.adapter.fingerprint} if run.adapter else {})
         own = {"parent": parent, "data": run.fingerprints, "config": dump_settings(run.config)}
         start = describe_start(self._start, {"planned_steps": run.steps} | flattened(own))
         starts = notes.read_note(path).get("starts", [])

@@ -131,6 +131,14 @@ CONFIGS = {
         decoder="ContextualParaformerDecoder",
     ),
 }
+CONFIGS["seaco"] = changed(
+    CONFIGS["bicif"],
+    model="SeacoParaformer",
+    model_conf={"inner_dim": 16, "seaco_lsm_weight": 0.1, "NO_BIAS": 13, "seaco_weight": 0.3},
+    seaco_decoder="ParaformerSANMDecoder",
+    # As in the released config, `att_layer_num` is left at 6, and overrides the 3 blocks asked for.
+    seaco_decoder_conf=({**_BLOCKS, "kernel_size": 3, "use_output_layer": False, "wo_input_layer": True},),
+)
 LARGE = changed(
     PARAFORMER,
     encoder_conf={
@@ -163,7 +171,9 @@ def build(config, tokens=TOKENS, noise=0.1):
 
     torch.manual_seed(0)
     parts = {
-        key: value for key, value in config.items() if key.startswith(("encoder", "decoder", "predictor"))
+        key: value
+        for key, value in config.items()
+        if key.startswith(("encoder", "decoder", "predictor", "seaco"))
     }
     kind = tables.model_classes[config["model"]]
     model = kind(

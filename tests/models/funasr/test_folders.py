@@ -49,7 +49,8 @@ def test_a_training_checkpoint_under_other_file_names_is_the_same_model(state, t
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "SeacoParaformer"}, "holds FunASR's 'SeacoParaformer' class"),
+        ({"model": "SenseVoiceSmall"}, "holds FunASR's 'SenseVoiceSmall' class"),
+        ({"model": "SeacoParaformer"}, "config.yaml: seaco_decoder is None, and only ParaformerSANMDecoder"),
         ({"model_conf": {"eos": 99}}, "config.yaml: sos and eos must be among the 15 tokens"),
         ({"encoder": "EBranchformerEncoder"}, "config.yaml: encoder is 'EBranchformerEncoder', and only"),
         ({"encoder_conf": {"normalize_before": False}}, "encoder_conf.normalize_before is False"),

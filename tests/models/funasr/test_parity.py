@@ -20,13 +20,19 @@ funasr = pytest.importorskip("funasr")
 TOLERANCE = 1e-4
 LABELS = [[3, 4, 4, 8, 9, 10], [5, 11, 6]]
 HOTWORDS = [[8, 9], [5, 6, 7]]
-THEIR_TERMS = {"criterion_att": ["attention"], "ctc": ["ctc"], "criterion_pre": ["length", "timestamps"]}
+SEACO_LABELS = [[13, 13, 13, 8, 9, 13], [13, 13, 13]]
+THEIR_TERMS = {
+    "criterion_seaco": ["seaco"],
+    "criterion_att": ["attention"],
+    "ctc": ["ctc"],
+    "criterion_pre": ["length", "timestamps"],
+}
 
 
 def assert_near(found, expected, what=""):
     found, expected = np.asarray(found, float), np.asarray(expected, float)
     assert found.shape == expected.shape, what
-    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    error = np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
     print(f"{what}: {error:.1e}")
     assert error < TOLERANCE, what
 
@@ -54,6 +60,7 @@ def run_theirs(model, features, labels, order, patch):
     more = {
         "hotword_pad": torch.tensor([word + [0] * (3 - len(word)) for word in hotwords]),
         "hotword_lengths": torch.tensor(list(map(len, hotwords))),
+        "seaco_label_pad": torch.tensor([SEACO_LABELS[LABELS.index(labels)]] * 2),
     }
     # Twice in one batch, because the contextual model cannot take a batch of one.
     twice = features.repeat(2, 1, 1), torch.tensor([features.shape[1]] * 2)
@@ -65,10 +72,12 @@ def run_theirs(model, features, labels, order, patch):
         for module, names in THEIR_TERMS.items()
         for name, term in zip(names, seen[module], strict=False)
     }
+    if "seaco" in terms:  # FunASR computes the length loss, and drops it.
+        del terms["length"]
     return SimpleNamespace(loss=loss.item(), terms=terms, seen=seen)
 
 
-# CI has time for the hybrid, and for two Paraformers that are the plain one with more parts.
+# CI has time for the hybrid, and for three Paraformers that are the plain one with more parts.
 @pytest.fixture(
     scope="module",
     params=[
@@ -110,7 +119,7 @@ def case(request, speech, tmp_path_factory):
                 "logits": model.next_logits(frames, labels, None),
             }
         encoded = model.encode(batch.audio, None)
-        logits = model.label(encoded, encoded.alphas.shape[1], model.bias(hotwords))
+        logits = model.label(encoded, encoded.alphas.shape[1], hotwords)
         return found | {"encoder": encoded.frames, "alphas": encoded.alphas, "logits": logits}
 
     gradients, terms = jax.jit(jax.grad(ours, has_aux=True))(bundle.parameters)
@@ -143,6 +152,8 @@ def real(padded, row):
 
 def divisor(case, name, labels):
     settings = case.config["model_conf"]
+    if name == "seaco":
+        return len(labels)
     by_token = settings.get("length_normalized_loss") and name != "ctc"
     return len(labels) + settings.get("predictor_bias", 1) if by_token else 1
 
@@ -173,6 +184,10 @@ def test_features_encoder_alphas_and_logits(case):
         assert_near(case.stages["alphas"][row, : plain.shape[1]], alphas[0], "alphas")
         more = {"hw_list": [*HOTWORDS, [1]]} if case.bundle.config.hotwords.enabled else {}
         expected = case.theirs.cal_decoder_with_predictor(frames, lengths, vectors, count.long(), **more)[0]
+        if case.bundle.config.seaco.enabled:
+            expected = case.theirs._seaco_decode_with_ASF(
+                frames, lengths, vectors, count.long(), [*HOTWORDS, [1]]
+            )
         assert_near(jax.nn.log_softmax(real(case.stages["logits"], row)), expected[0], "logits")
 
 

@@ -8,7 +8,7 @@ from jaxspeech.core.policy import Precision
 from jaxspeech.decode.greedy import with_hotwords
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.models.paraformer.config import HotwordsConfig, StreamingConfig
-from jaxspeech.models.paraformer.hotwords import draw_hotwords
+from jaxspeech.models.paraformer.phrases import draw_hotwords
 from jaxspeech.text.hotwords import read_hotwords
 from tests.models.paraformer.small import small_bundle
 
