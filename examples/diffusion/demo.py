@@ -57,7 +57,8 @@ class Reconstruction(jaxspeech.Trainable):
 def write_tokenizer(folder: Path) -> int:
     """Writes a CLIP tokeniser in which each word of the prompts is one token, and returns its size."""
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
-    spelt = [[*word[:-1], word[-1] + WORD_END] for word in drawings.WORDS]
+    # Longer words merge first, or the "re" of "red" would break up "green".
+    spelt = [[*word[:-1], word[-1] + WORD_END] for word in sorted(drawings.WORDS, key=len, reverse=True)]
     merges = dict.fromkeys(("".join(word[:end]), word[end]) for word in spelt for end in range(1, len(word)))
     tokens = [*letters, *(letter + WORD_END for letter in letters), *map("".join, merges), START, END]
     folder.mkdir(parents=True, exist_ok=True)

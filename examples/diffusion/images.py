@@ -26,8 +26,8 @@ class CaptionedImages(Sequence[Any]):
         for path, _, where in rows:
             with reading(path if where == str(path) else f"{where}: {path}"):
                 Image.open(path).close()
-        self._paths, self.captions, self._size = [row[0] for row in rows], [row[1] for row in rows], size
-        self._tokens = [tokenizer(caption, where) for _, caption, where in rows]
+        self._paths, self.captions, places = zip(*rows, strict=True)
+        self._tokens, self._size = tokenizer(self.captions, places), size
 
     def __len__(self) -> int:
         return len(self._paths)

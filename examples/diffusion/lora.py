@@ -48,7 +48,7 @@ class Drawing:
 
     def sampling(self, config: Config, tokenizer: ClipTokenizer, otherwise: Sequence[str] = ()) -> Sampling:
         config.scheduler.check_steps(self.steps)
-        empty, *prompts = (tuple(tokenizer(text).tolist()) for text in ("", *(self.prompts or otherwise)))
+        empty, *prompts = map(tuple, tokenizer(["", *(self.prompts or otherwise)]).tolist())
         return Sampling(tuple(prompts), empty, self.size_for(config), self.steps, self.guidance, self.seed)
 
 

@@ -1,6 +1,7 @@
 """CLIP's tokeniser, read from a diffusers folder."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,14 +29,14 @@ class ClipTokenizer:
             self._start, self._end, self._pad = map(self._tokenizer.get_vocab().__getitem__, specials)
         self._tokenizer.add_special_tokens(specials)
 
-    def __call__(self, caption: str, where: str = "a prompt") -> np.ndarray:
-        ids = self._tokenizer.encode(caption, add_special_tokens=False).ids
-        if len(ids) > (room := self._length - 2):
-            _log.warning(
-                "%s: has %d tokens, and the text encoder reads only the first %d", where, len(ids), room
-            )
-        ids = [self._start, *ids[:room], self._end]
-        return np.array(ids + [self._pad] * (self._length - len(ids)), np.int32)
+    def __call__(self, captions: Sequence[str], places: Sequence[str] = ()) -> np.ndarray:
+        """Returns a row of tokens for each caption. `places` names each in a warning that some are cut."""
+        rows = [each.ids for each in self._tokenizer.encode_batch(list(captions), add_special_tokens=False)]
+        room = self._length - 2
+        if cut := [place for place, ids in zip(places or map(repr, captions), rows, strict=True) if ids[room:]]:
+            _log.warning("%d caption(s) are cut to %d tokens, first %s", len(cut), room, cut[0])
+        whole = ([self._start, *ids[:room], self._end] for ids in rows)
+        return np.array([ids + [self._pad] * (self._length - len(ids)) for ids in whole], np.int32)
 
 
 def _read_pieces(folder: Path) -> Tokenizer:
