@@ -26,6 +26,8 @@ class Residual(nnx.Module):
 
 class Attention(nnx.Module):
     def __init__(self, width: int, source_width: int, heads: int, bias: bool) -> None:
+        if width % heads:
+            raise ValueError(f"{width} channels do not divide into {heads} heads")
         self.to_q, self.to_out = Linear(width, width, bias), Linear(width, width)
         self.to_k, self.to_v = Linear(source_width, width, bias), Linear(source_width, width, bias)
         self.attend = DotProductAttention(heads)

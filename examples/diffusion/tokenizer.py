@@ -33,7 +33,9 @@ class ClipTokenizer:
         """Returns a row of tokens for each caption. `places` names each in a warning that some are cut."""
         rows = [each.ids for each in self._tokenizer.encode_batch(list(captions), add_special_tokens=False)]
         room = self._length - 2
-        if cut := [place for place, ids in zip(places or map(repr, captions), rows, strict=True) if ids[room:]]:
+        if cut := [
+            place for place, ids in zip(places or map(repr, captions), rows, strict=True) if ids[room:]
+        ]:
             _log.warning("%d caption(s) are cut to %d tokens, first %s", len(cut), room, cut[0])
         whole = ([self._start, *ids[:room], self._end] for ids in rows)
         return np.array([ids + [self._pad] * (self._length - len(ids)) for ids in whole], np.int32)

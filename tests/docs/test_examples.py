@@ -27,7 +27,7 @@ NOT_RUN = {
     "tensorboard *": "serves until it is stopped",
     "jupyter lab *": "serves until it is stopped",
     "python -m tests.fuzz *": "needs atheris, and minutes",
-    "python -m examples.diffusion": "takes minutes; tests/training/custom/test_fit.py has a small form",
+    "python -m examples.diffusion": "takes minutes, or needs a model; tests/examples runs each command",
     "jaxspeech * --distributed*": "needs a cluster and a bucket",
     "jaxspeech doctor": "takes minutes; tests/cli/test_doctor.py runs its checks",
     "python -m benchmarks.h100 *": "needs JAX's CUDA plug-in, and minutes",

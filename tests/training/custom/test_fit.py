@@ -2,9 +2,6 @@
 
 import logging
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -175,22 +172,3 @@ def test_a_loss_that_needs_keys_fails_before_training_and_any_other_validation_a
 def test_bad_input_is_named(tmp_path, arguments, message):
     with pytest.raises(InputError, match=message):
         fit(tmp_path / "run", **arguments)
-
-
-@pytest.mark.long
-def test_the_diffusion_examples_samples_take_on_the_style(tmp_path):
-    command = [sys.executable, "-m", "examples.diffusion", "--output", tmp_path, "--grid", "3"]
-    result = subprocess.run(
-        command, cwd=Path(__file__).parents[3], capture_output=True, text=True, check=True
-    )
-    assert (
-        "base: of 36 samples, 0 are neon" in result.stdout
-        and "adapted: of 36 samples, 36 are neon" in result.stdout
-    )
-    tags = events(tmp_path / "neon").Tags()
-    assert (
-        "failed" not in result.stderr
-        and tags["graph"]
-        and tags["histograms"]
-        and "pictures/samples" in tags["images"]
-    )
