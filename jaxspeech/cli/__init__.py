@@ -28,6 +28,7 @@ _NAMES = (
     "align",
     "evaluate",
     "label",
+    "serve",
     "prepare",
     "inspect",
     "lm",
@@ -42,8 +43,8 @@ _NAMES = (
 )
 # Each command is a module with `add_arguments(parser)` and `run(options)`. Its docstring is its help.
 _COMMANDS = {name: import_module(f"jaxspeech.cli.{name}") for name in _NAMES}
-_COMPILING = ("train", "transcribe", "align", "evaluate", "label", "audit", "export", "landscape", "doctor")
-_REPEATABLE = ("train", "transcribe", "align", "evaluate", "label", "doctor")
+_REPEATABLE = ("train", "transcribe", "align", "evaluate", "label", "serve", "doctor")
+_COMPILING = (*_REPEATABLE, "audit", "export", "landscape")
 _log = logging.getLogger("jaxspeech")
 
 

@@ -14,12 +14,14 @@ from jaxspeech.cli.options import (
     add_model_options,
     add_track_option,
 )
+from jaxspeech.cli.subtitle_options import add_subtitle_options, subtitle_style
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import new_folder, user_path
 from jaxspeech.io.text_files import read_text
 
 if TYPE_CHECKING:
     from jaxspeech.cli.inputs import Input
+    from jaxspeech.inference.subtitles.cues import Style
     from jaxspeech.inference.transcript import Transcript
 
 _FORMATS = ("jsonl", "ctm", "textgrid", "srt", "vtt")
@@ -41,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--language", help=LANGUAGE_HELP)
     add("--format", choices=_FORMATS, default="jsonl", help="how to print the word times (default: jsonl)")
     add("--cut", metavar="DIR", help="also write WAV utterances and their manifest to this new folder")
+    add_subtitle_options(parser)
 
 
 def run(options: Namespace) -> int:
@@ -50,6 +53,7 @@ def run(options: Namespace) -> int:
     from jaxspeech.inference.recognizer import load
 
     text, folder = _read_transcript(options.text), options.cut and new_folder(options.cut, "--cut")
+    style = subtitle_style(options)
     with ExitStack() as stack:
         audio = find_inputs([options.audio], options.channel, stack, options.track)[0]
         if audio.in_folder:
@@ -59,7 +63,7 @@ def run(options: Namespace) -> int:
         with audio.naming_errors():
             transcript = recognizer.align(audio.clip, text)
         seconds = probe(audio.clip).seconds
-        print(_formatted(audio, transcript, seconds, options.format), end="", flush=True)
+        print(_formatted(audio, transcript, seconds, options.format, style), end="", flush=True)
         if folder:
             write_cuts(audio.clip, transcript, seconds, folder, audio.place.stem)
     return 0
@@ -83,7 +87,9 @@ def _read_transcript(argument: str) -> str:
     return text
 
 
-def _formatted(audio: "Input", transcript: "Transcript", seconds: float, kind: str) -> str:
+def _formatted(
+    audio: "Input", transcript: "Transcript", seconds: float, kind: str, style: "Style | None"
+) -> str:
     from jaxspeech.inference.subtitles import subtitles
     from jaxspeech.inference.timings import ctm, textgrid
 
@@ -92,7 +98,7 @@ def _formatted(audio: "Input", transcript: "Transcript", seconds: float, kind: s
     if kind == "textgrid":
         return textgrid(transcript.words, seconds)
     if kind != "jsonl":
-        return subtitles(transcript.words, kind)
+        return subtitles(transcript.words, kind, style)
     row = {"audio": audio.name, "text": transcript.text, "words": list(map(asdict, transcript.words))}
     if transcript.untranscribed:
         row["untranscribed"] = list(map(asdict, transcript.untranscribed))

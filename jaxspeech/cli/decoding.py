@@ -15,16 +15,19 @@ def add_decoding_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
     add = parser.add_argument
     add("--devices", metavar="N", type=positive, help="use only N of this host's GPUs or TPUs (default: all)")
-    methods = "greedy, beam or lexicon; for a hybrid also joint, rescore or attention"
+    methods = "greedy, beam, open or lexicon; for a hybrid also joint, rescore or attention"
     add("--search", metavar="METHOD", help=f"how to decode: {methods} (default: the model's own)")
     add(
-        "--beam", metavar="N", type=positive, help="the beam width (default: 8; Whisper 5; lexicon search 32)"
+        "--beam",
+        metavar="N",
+        type=positive,
+        help="the beam width (default: 8; Whisper 5; open or lexicon 32)",
     )
     add("--hotwords", default="", help="words to favour: a list like 'jax,flax', or a file, one per line")
     text = "decode only what a detector takes for speech (default: only with Whisper)"
     add("--find-speech", action=BooleanOptionalAction, help=text)
     about = (
-        "Any of these options selects the lexicon search of a CTC or LF-MMI model, or a transducer's beam "
+        "Any of these options selects a CTC or LF-MMI model's open or lexicon search, or a transducer's beam "
         "search. An n-gram and weights that the model folder holds replace the defaults."
     )
     add = parser.add_argument_group("scoring words", about).add_argument
@@ -35,7 +38,8 @@ def add_decoding_options(parser: ArgumentParser) -> None:
     number("--word-score", help="the score added for each word (default: CTC 1.5, LF-MMI 0, transducer 1)")
     number(
         "--hotword-score",
-        help="the score for each word of a hotword (default: 5), or for a transducer each token (1.5)",
+        help="the score for each word of a hotword (default: 5, or 10 with no n-gram); for a transducer, "
+        "for each token (1.5)",
     )
     add = parser.add_argument_group("Whisper").add_argument
     add("--language", help=LANGUAGE_HELP)

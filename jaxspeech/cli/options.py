@@ -1,8 +1,11 @@
 """Command-line options that several commands share."""
 
 import logging
+import math
 import sys
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+from typing import Any
 
 from jaxspeech.io.names import DEFAULT_MODEL
 
@@ -56,6 +59,18 @@ def add_channel_option(parser: ArgumentParser) -> None:
 def add_track_option(parser: ArgumentParser) -> None:
     text = "use this sound track, counted from 0 (default: the one marked as the default, or else the first)"
     parser.add_argument("--track", metavar="N", type=natural, help=text)
+
+
+def add_pause_option(parser: Any) -> None:
+    text = "the pause that ends an utterance of live speech (default: 0.5)"
+    parser.add_argument("--end-pause", metavar="S", type=positive_number, help=text)
+
+
+def positive_number(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
 def positive(text: str) -> int:

@@ -10,7 +10,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from jaxspeech.cli.decoding import add_decoding_options, open_recognizer
+from jaxspeech.cli.live import add_live_options, refuse_live_options, run_live
 from jaxspeech.cli.options import add_channel_option, add_track_option, positive
+from jaxspeech.cli.subtitle_options import add_subtitle_options, subtitle_style
 from jaxspeech.core.errors import InputError
 from jaxspeech.io.files import user_path
 
@@ -34,11 +36,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--n-best", metavar="N", type=positive, help="list the N best texts (needs --format jsonl)")
     add("--format", choices=tuple(_SUFFIXES), default="text", help="the output format (default: text)")
     add("--output-dir", metavar="DIR", help="write a file in DIR for each recording that has none there yet")
+    add_subtitle_options(parser)
+    add_live_options(parser)
 
 
 def run(options: Namespace) -> int:
     from jaxspeech.cli.inputs import find_inputs
 
+    options.style = subtitle_style(options)
+    if options.live:
+        return run_live(options, _escaped)
+    refuse_live_options(options)
     if options.n_best and options.format != "jsonl":
         raise InputError("--n-best needs --format jsonl")
     with ExitStack() as stack:
@@ -106,7 +114,7 @@ def _formatted(name: str, transcript: "Transcript", options: Namespace) -> str:
     if options.format == "text":
         return _escaped(transcript.text) + "\n"
     if options.format != "jsonl":
-        return subtitles(transcript.words, options.format)
+        return subtitles(transcript.words, options.format, options.style)
     always = ("text", "words", "alternatives") if options.n_best else ("text", "words")
     fields = {name: value for name, value in asdict(transcript).items() if value or name in always}
     line = _escaped(json.dumps({"audio": name, **fields}, ensure_ascii=False))

@@ -72,6 +72,18 @@ def probe(source: Path | Clip) -> AudioInfo:
         return AudioInfo(seconds, max(rates), max(channels))
 
 
+def seconds_up_to(source: Path | Clip, most: float) -> float:
+    """Returns a recording's true duration by decoding it, but stops as soon as it is known to pass `most`."""
+    with _opened(_as_clip(source)) as reader:
+        if isinstance(reader, SndfileReader) and (stated := total_seconds(reader.lengths())) > most:
+            return stated
+        seconds = 0.0
+        for block in reader.blocks(0, None):
+            if (seconds := seconds + len(block.samples) / block.rate) > most:
+                break
+        return seconds
+
+
 def read_audio(source: Path | Clip, sample_rate: int) -> np.ndarray:
     """Returns the mix of the chosen channels as float32 samples at `sample_rate`."""
     try:

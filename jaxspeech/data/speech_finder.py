@@ -11,14 +11,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jaxspeech.data.pieces import Span, Tape
 
 RATE = 16000
-_HOP = 256
-_FRAMES_A_SECOND = RATE / _HOP
+HOP = 256
+_FRAMES_A_SECOND = RATE / HOP
 _BLOCK = 30 * RATE
 _SILENCE = 1e-12
 # Levels are compared with those within this many frames, which is about a second, on either side.
 _NEARBY = 64
 
-_VOICED = 0.35
+VOICED = 0.35
 # The spectrum up to 4 kHz, which a telephone keeps too, is split into bands of 125 Hz.
 _BANDS, _BINS_A_BAND, _SMOOTHED_FRAMES = 32, 4, 5
 _RISE_DB, _RISEN_BANDS = 9, 3
@@ -48,7 +48,7 @@ def find_speech(blocks: Iterable[np.ndarray]) -> Speech:
             samples[:_BLOCK] if len(samples) == 2 * _BLOCK else samples
         )  # The last block is never short.
         frames = _frames(samples).clip(-1, 1)
-        voiced += (detector.predict_f32(frame) > _VOICED for frame in frames)
+        voiced += (detector.predict_f32(frame) > VOICED for frame in frames)
         rising.append(_like_a_syllable(frames))
         start += len(samples)
     if not start:
@@ -81,7 +81,7 @@ def bridged(spans: Iterable[Span], pause: float) -> list[Span]:
 def _like_a_syllable(frames: np.ndarray) -> np.ndarray:
     """Marks the frames in which the sound rises above its background, and is broader than a few tones."""
     with_previous = np.hstack([np.vstack([frames[:1], frames[:-1]]), frames])
-    power = np.square(abs(np.fft.rfft(with_previous * np.hanning(2 * _HOP))))
+    power = np.square(abs(np.fft.rfft(with_previous * np.hanning(2 * HOP))))
     bands = power[:, 2 : 2 + _BANDS * _BINS_A_BAND].reshape(-1, _BANDS, _BINS_A_BAND).mean(axis=-1)
     levels, steady = _decibels(bands), _decibels(_sliding(bands, _SMOOTHED_FRAMES).mean(axis=-1))
     # A very short clip may be one word that was trimmed of all its background.
@@ -95,7 +95,7 @@ def _like_a_syllable(frames: np.ndarray) -> np.ndarray:
 
 
 def _frames(samples: np.ndarray) -> np.ndarray:
-    return np.pad(samples, (0, -len(samples) % _HOP), "edge").reshape(-1, _HOP)
+    return np.pad(samples, (0, -len(samples) % HOP), "edge").reshape(-1, HOP)
 
 
 def _decibels(power: np.ndarray) -> np.ndarray:

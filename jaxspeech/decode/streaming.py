@@ -13,7 +13,7 @@ from jaxspeech.core.model import Emissions, Streamer
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 
-_BATCH_SIZES = (1, 2, 4, 8, 16, 32)
+BATCH_SIZES = (1, 2, 4, 8, 16, 32)
 
 
 class StreamBuffer:
@@ -58,7 +58,7 @@ class CompiledStreamer:
         self,
         structure: Structure[Any],
         hotwords: Array | None,
-        batch_sizes: Sequence[int] = _BATCH_SIZES,
+        batch_sizes: Sequence[int] = BATCH_SIZES,
         padding: float = 0.0,
     ) -> None:
         def start(parameters: Parameters) -> tuple[Any, tuple[Array, ...]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram
 from jaxspeech.text.stored_lm import LmWeights
 
-_CACHED_SCORES = 1 << 18
+CACHED_SCORES = 1 << 16
 
 
 class LexiconWord(NamedTuple):
@@ -23,7 +23,7 @@ Context = tuple[LexiconWord, ...]
 
 
 class WordScores:
-    """Scores words for the lexicon search: weighted n-gram log probability, word score and hotword bonus.
+    """Scores words for a search on the host: weighted n-gram log probability, word score and hotword bonus.
 
     `unlisted` is the number of lexicon words that the n-gram model lacks. Those words share equally the
     probability of `<unk>`, or of the rarest word if the model has no `<unk>`. A hotword that the model lacks
@@ -41,7 +41,7 @@ class WordScores:
         self._ngram, self._weights, self._bonus = ngram, weights, bonus
         self._phrases, self._hot = set(hotwords), {word for phrase in hotwords for word in phrase}
         self._remembered = max([ngram.order if ngram else 1, *map(len, hotwords)]) - 1
-        self.after = lru_cache(_CACHED_SCORES)(self._after)
+        self.after = lru_cache(CACHED_SCORES)(self._after)
         # The highest score that a word can get: with probability 1, and ending the longest hotword.
         self.headroom = max(weights.word_score, 0) + max(bonus, 0) * max(map(len, hotwords), default=0)
         self.start: Context = ()
@@ -55,10 +55,13 @@ class WordScores:
             if unknown is not None and possible[unknown]:
                 self._unknown = unknown
 
-    def guess(self, word: LexiconWord) -> float:
-        """Scores a word without context, as a look-ahead for ranking hypotheses in the middle of a word."""
+    def guess(self, word: LexiconWord, share: float = 1.0) -> float:
+        """Scores a word without context, as a look-ahead for ranking hypotheses in the middle of a word.
+
+        A hotword gets `share` of its bonus.
+        """
         score = self._language((), word) + self._weights.word_score
-        return score + self._bonus if word.text in self._hot else score
+        return score + share * self._bonus if word.text in self._hot else score
 
     def ending(self, context: Context) -> float:
         return self._language(context, LexiconWord(END, self._ngram.ids[END])) if self._ngram else 0.0

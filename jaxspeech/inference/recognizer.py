@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from threading import Event
 from typing import Any
 
@@ -17,38 +17,23 @@ from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters
 from jaxspeech.core.policy import Precision
 from jaxspeech.data.audio_values import AudioInput, rows_of, undecoded, unwrapped
-from jaxspeech.data.pieces import Piece, cut_at_pauses, cut_spans, piece_seconds
-from jaxspeech.data.speech_finder import RATE as SPEECH_RATE, Speech, bridged, find_speech
-from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.inference.alignment.aligner import Aligner
 from jaxspeech.inference.embedding import Embedder, Layers
-from jaxspeech.inference.recordings.batches import Batcher
-from jaxspeech.inference.recordings.joins import Decoded, Heard, joined
-from jaxspeech.inference.recordings.pauses import skipped_stretches
-from jaxspeech.inference.recordings.sources import Recording, as_list, open_recording
+from jaxspeech.inference.pipeline import Method, Pipeline
+from jaxspeech.inference.recordings.sources import as_list, open_recording
 from jaxspeech.inference.replicas import Replicas, choose_devices
-from jaxspeech.inference.search.options import choose_search
-from jaxspeech.inference.search.running import batch_decoder
+from jaxspeech.inference.search.options import AnySearch, SearchChooser, choose_search
 from jaxspeech.inference.search.words import WordOptions
 from jaxspeech.inference.stream import Stream, StreamFunctions, feed_together
 from jaxspeech.inference.transcript import (
-    DecodedRow,
-    Notice,
     Transcript,
-    not_finite,
-    timed_tokens,
-    timed_words,
 )
 from jaxspeech.inference.windows.options import WindowOptions, WindowSearch, with_options
-from jaxspeech.inference.windows.reader import WindowReader
 from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.models.whisper.config import WhisperConfig
 from jaxspeech.models.zoo import Bundle, open_model
 from jaxspeech.text.tokenizer import Tokenizer
 
-_READ_AHEAD_SECONDS = 1200
-# A model that takes pieces of any length hears shorter pauses than this, as it did in training.
-_SHORTEST_SKIPPED_SECONDS = 1.0
 _ForEach = str | Iterable[str | None] | None
 _Numbered = Iterable[tuple[int, tuple[AudioInput, WindowOptions]]]
 
@@ -61,35 +46,28 @@ class Recognizer:
         bundle: Bundle,
         precision: Precision,
         by_row: jax.NamedSharding | None = None,
-        search: Search | LexiconSearch | WindowSearch | None = None,
+        search: AnySearch | None = None,
         find_speech: bool | None = None,
         devices: int | None = None,
+        _chooser: SearchChooser | None = None,
     ) -> None:
-        if search is None and isinstance(bundle.config, WhisperConfig):
-            search = choose_search(bundle)
-        if isinstance(search, WindowSearch):
-            bundle = replace(bundle, config=search.config)
-            find_speech = search.config.search.find_speech if find_speech is None else find_speech
-        self._structure = structure = bundle.structure(precision)
-        self._tokenizer, self._family, self._finds_speech = bundle.tokenizer, bundle.family.name, find_speech
-        self._windows = WindowReader(structure, search) if isinstance(search, WindowSearch) else None
-        by_piece = search if isinstance(search, Search | LexiconSearch) else Search()
-        self._decode = batch_decoder(structure, by_piece, bundle.tokenizer)
-        self._search, self._n_best = search or by_piece, by_piece.n_best
-        self._embedder = Embedder(structure)
-        self._streaming = StreamFunctions(structure, by_piece)
+        bare = replace(bundle, parameters={})
+        if search is None:
+            search = choose_search(bare) if isinstance(bundle.config, WhisperConfig) else Search()
+        with_hotwords = _chooser or partial(choose_search, bare, None, None)
+        self._pipeline = pipeline = Pipeline(bare, precision, by_row, search, with_hotwords, find_speech)
+        self._structure, self._tokenizer, self._search = pipeline.structure, bundle.tokenizer, search
+        self._embedder = Embedder(pipeline.structure)
+        self._streaming = StreamFunctions(pipeline.structure, search)
         self.parameters = bundle.parameters
         self.tokens = bundle.tokenizer.tokens
-        self.sample_rate = structure.model.sample_rate
+        self.sample_rate = pipeline.sample_rate
         chosen = choose_devices(devices)
         # Ops need to be told by a mesh that an accelerator works alone, even if it is the only one chosen.
         is_alone = jax.device_count() == 1 or (len(chosen) == 1 and chosen[0].platform == "cpu")
         self._replicas = None if by_row or is_alone else Replicas(chosen)
-        self._batches = Batcher(structure.model, by_row)
-        self._piece_seconds = piece_seconds(bundle.longest_seconds)
-        self._aligner = Aligner(structure, bundle.tokenizer, self._piece_seconds)
+        self._aligner = Aligner(pipeline.structure, bundle.tokenizer, pipeline.piece_seconds)
         # Aligning needs the recognised words as a transcript would spell them, and not as phones or digits.
-        bare = replace(bundle, parameters={})
         variant = partial(Recognizer, bare, precision, by_row, find_speech=find_speech, devices=1)
         self._in_words = None
         if isinstance(search, WindowSearch):
@@ -126,15 +104,19 @@ class Recognizer:
         language: _ForEach = None,
         task: _ForEach = None,
         prompt: _ForEach = None,
+        hotwords: Iterable[str] | None = None,
     ) -> list[Transcript]:
         """Returns one transcript for each recording, in order. Arrays need their `sample_rate`.
 
         A recording is a path, an array, a file's bytes, a file object, or a value or row of `datasets`.
         For Whisper, `language`, `task` and `prompt` override those of `load`. Each is one value for all the
-        inputs, or a list with a value or None for each.
+        inputs, or a list with a value or None for each. `hotwords` replace those of `load`, for all inputs.
         """
         audio, transcripts = as_list(audio, "transcribe"), []
-        for result in self.transcribe_each(audio, sample_rate, language=language, task=task, prompt=prompt):
+        results = self.transcribe_each(
+            audio, sample_rate, language=language, task=task, prompt=prompt, hotwords=hotwords
+        )
+        for result in results:
             if isinstance(result, InputError):
                 raise result
             transcripts.append(result)
@@ -148,6 +130,7 @@ class Recognizer:
         language: _ForEach = None,
         task: _ForEach = None,
         prompt: _ForEach = None,
+        hotwords: Iterable[str] | None = None,
     ) -> Iterator[Transcript | InputError]:
         """Lazily yields a transcript for each recording, in order. It takes `transcribe`'s arguments.
 
@@ -156,7 +139,7 @@ class Recognizer:
         """
         audio = rows_of(undecoded(audio))
         inputs = enumerate(with_options(audio, language=language, task=task, prompt=prompt))
-        run = partial(self._transcripts, sample_rate)
+        run = partial(self._transcripts, sample_rate, self._pipeline.method(hotwords))
         if self._replicas:
             yield from self._replicas.map(run, self.parameters, inputs)
         else:
@@ -168,10 +151,11 @@ class Recognizer:
             raise InputError("align takes one recording, and its transcript as a string")
         once: Any = unwrapped(audio, "audio", sample_rate)  # A pipe could not be read twice.
         recording = open_recording(once, "audio", None, self.sample_rate)
-        wants_digits = self._windows and any(map(str.isdecimal, text))
+        is_whisper = isinstance(self._search, WindowSearch)
+        wants_digits = is_whisper and any(map(str.isdecimal, text))
         listener = self._in_words() if self._in_words and not wants_digits else self
         listener.parameters = self.parameters
-        hear = partial(listener.transcribe, [once], task="transcribe" if self._windows else None)
+        hear = partial(listener.transcribe, [once], task="transcribe" if is_whisper else None)
         return self._aligner(self.parameters, recording, text, lambda: hear()[0].words)
 
     def embed(
@@ -185,78 +169,29 @@ class Recognizer:
         return self._embedder(self.parameters, audio, sample_rate, layers)
 
     def _transcripts(
-        self, sample_rate: int | None, parameters: Parameters, inputs: _Numbered, is_over: Event
+        self,
+        sample_rate: int | None,
+        method: Method,
+        parameters: Parameters,
+        inputs: _Numbered,
+        is_over: Event,
     ) -> Iterator[Transcript | InputError]:
-        items = takewhile(lambda _: not is_over.is_set(), self._read(parameters, inputs, sample_rate))
-        heard, notices = list[Heard | None](), list[Notice]()
-        for item in (self._windows or self._hear)(parameters, items):
-            if isinstance(item, Notice):
-                notices.append(item)
-            elif not isinstance(item, str | InputError):
-                heard.append(item)
-            else:
-                yield self._result(item, heard, notices)
-                heard, notices = [], []
+        pipeline = self._pipeline
+        items = chain.from_iterable(
+            pipeline.read(parameters, audio, f"audio[{index}]", sample_rate, options, method)
+            for index, (audio, options) in inputs
+        )
+        return pipeline.transcripts(
+            pipeline.decode(parameters, takewhile(lambda _: not is_over.is_set(), items))
+        )
 
-    def _read(self, parameters: Parameters, inputs: _Numbered, sample_rate: int | None) -> Iterator[Any]:
-        """Yields, for each input, its pieces or Whisper's jobs among the items that `Decoded` describes."""
-        for index, (source, options) in inputs:
-            if not self._windows:
-                options.refuse(self._family)
-            try:
-                once = unwrapped(source, name := f"audio[{index}]", sample_rate)
-                # Opening an array resamples it, so the detector shares the model's copy if their rates agree.
-                opened = cache(partial(open_recording, once, name, None))
-                recording = opened(self.sample_rate)
-                speech = find_speech(opened(SPEECH_RATE).blocks()) if self._finds_speech else None
-                if self._windows:
-                    yield from self._windows.jobs(parameters, recording, speech, options)
-                else:
-                    yield from self._pieces(recording, speech)
-            except InputError as error:
-                yield error
 
-    def _pieces(self, recording: Recording, speech: Speech | None) -> Iterator[Piece | Decoded]:
-        if speech is None:
-            yield from cut_at_pauses(recording.blocks(), self.sample_rate, self._piece_seconds)
-        else:
-            speech = speech._replace(spans=bridged(speech.spans, _SHORTEST_SKIPPED_SECONDS))
-            yield from skipped_stretches(speech)
-            yield from cut_spans(recording.blocks(), speech.spans, self.sample_rate, self._piece_seconds)
-        yield recording.name
+def pipeline_of(recognizer: Recognizer) -> tuple[Pipeline, Replicas | None]:
+    return recognizer._pipeline, recognizer._replicas
 
-    def _result(
-        self, last: str | InputError, heard: list[Heard | None], notices: list[Notice]
-    ) -> Transcript | InputError:
-        """Joins what was decoded of a recording, whose `last` item is its name or its error."""
-        if isinstance(last, InputError):
-            return last
-        if None in heard:
-            return InputError(f"{last}: {not_finite(self._structure.precision)}")
-        return joined(list(filter(None, heard)), self._tokenizer, self._n_best, notices)
 
-    def _hear(self, parameters: Parameters, items: Iterable[Piece | Decoded]) -> Iterator[Decoded]:
-        """Yields `items` in order, with each piece of audio replaced by its decoded words.
-
-        Decoding is batched. A piece gives None if the model's output is not finite. Items that are not audio
-        pass through unchanged.
-        """
-        for group in _groups(items, _READ_AHEAD_SECONDS * self.sample_rate):
-            decoded: dict[int, DecodedRow] = {}
-            for chosen, batch in self._batches([item.samples for item in group if isinstance(item, Piece)]):
-                decoded.update(zip(chosen, self._decode(parameters, batch), strict=False))
-            in_order = (decoded[index] for index in range(len(decoded)))
-            for item in group:
-                yield self._heard(item, next(in_order)) if isinstance(item, Piece) else item
-
-    def _heard(self, piece: Piece, decoded: DecodedRow) -> Heard | None:
-        if not decoded.emissions.finite:
-            return None
-        start, end = piece.start / self.sample_rate, (piece.start + len(piece.samples)) / self.sample_rate
-        timing = (self._tokenizer, self._structure.model.frame_seconds, end - start, start)
-        texts = [(text.score, [span.word for span in text.spans]) for text in decoded.texts]
-        tokens = None if texts else partial(timed_tokens, decoded.emissions, *timing)
-        return Heard(start, end, timed_words(decoded, *timing), texts, tokens)
+def can_stream(recognizer: Recognizer) -> bool:
+    return recognizer._streaming.can_stream
 
 
 def vocabulary_of(recognizer: Recognizer) -> Tokenizer:
@@ -274,21 +209,6 @@ def languages_for(recognizer: Recognizer, named: Iterable[str | None]) -> list[s
     if isinstance(search, WindowSearch) and search.follows_rows:
         return list(map(search.config.language_of_row, named))
     return None
-
-
-def _groups(items: Iterable[Piece | Decoded], samples: int) -> Iterator[list[Piece | Decoded]]:
-    """Splits `items` into consecutive lists that each hold about `samples` samples of audio.
-
-    This bounds how much audio is held in memory while clips are sorted by length into batches.
-    """
-    group: list[Piece | Decoded] = []
-    held = 0
-    for item in items:
-        group.append(item)
-        if (held := held + (len(item.samples) if isinstance(item, Piece) else 0)) > samples or not held:
-            yield group
-            group, held = [], 0
-    yield group
 
 
 def load(
@@ -319,8 +239,8 @@ def load(
 
     The folder may hold a model, a training run or a LoRA adapter. For an adapter, `base` overrides the base
     model that it was saved with. `search` names the decoding method, `beam` is its width, and `hotwords` are
-    phrases to favour. `lm` (an ARPA file), `lexicon`, the three weights and `n_best` configure the lexicon
-    search of CTC and LF-MMI models. All but `lexicon` also apply to a transducer's beam search.
+    phrases to favour. `lm` (an ARPA file), `lexicon`, the three weights and `n_best` configure the open and
+    lexicon searches of CTC and LF-MMI models. All but `lexicon` also apply to a transducer's beam search.
     docs/decoding.md gives the defaults. `devices` limits how many of the host's accelerators are used.
 
     `find_speech` decodes only what a detector takes for speech; it is on by default for Whisper alone. The
@@ -331,5 +251,5 @@ def load(
     bundle = open_model(os.fspath(name), None if base is None else os.fspath(base), language)
     words = WordOptions(lm, lexicon, lm_weight, word_score, hotword_score, n_best)
     windows = WindowOptions(language, task, prompt, timestamps, sequential, temperatures, window_seconds)
-    chosen = choose_search(bundle, search, beam, hotwords, words, windows)
-    return Recognizer(bundle, parsed, search=chosen, find_speech=find_speech, devices=devices)
+    chooser = SearchChooser(bundle, search, beam, words, windows)
+    return Recognizer(bundle, parsed, None, chooser(hotwords), find_speech, devices, chooser)

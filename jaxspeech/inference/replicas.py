@@ -46,6 +46,9 @@ class Replicas:
 
         return in_turn([partial(run, mesh) for mesh in self._meshes], inputs)
 
+    def copies(self, parameters: Parameters) -> dict[Mesh, Parameters]:
+        return {mesh: self._copy(parameters, mesh) for mesh in self._meshes}
+
     def _copy(self, parameters: Parameters, mesh: Mesh) -> Parameters:
         source, copy = self._copies.get(mesh, ({}, {}))
         if source.keys() != parameters.keys() or any(source[name] is not parameters[name] for name in source):

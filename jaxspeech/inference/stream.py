@@ -13,9 +13,9 @@ from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Model, Search
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.data.waveform import as_waveform
-from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.decode.streaming import CompiledStreamer, StreamBatcher, joined_rows
 from jaxspeech.inference.growing_transcript import GrowingTranscript
+from jaxspeech.inference.search.options import AnySearch
 from jaxspeech.inference.transcript import Transcript, not_finite
 from jaxspeech.text.tokenizer import Tokenizer
 
@@ -25,9 +25,17 @@ _NO_SAMPLES = np.zeros(0, np.float32)
 class StreamFunctions:
     """A streaming model's functions, compiled once for all of a recogniser's streams."""
 
-    def __init__(self, structure: Structure[Model], search: Search | LexiconSearch) -> None:
+    def __init__(self, structure: Structure[Model], search: AnySearch) -> None:
         self.structure, self._search = structure, search
         self._batcher: StreamBatcher | None = None
+
+    @property
+    def can_stream(self) -> bool:
+        return (
+            offers(self.structure.model, Streams)
+            and isinstance(self._search, Search)
+            and _is_greedy(self._search)
+        )
 
     @cached_property
     def compiled(self) -> CompiledStreamer:

@@ -119,10 +119,10 @@ class Attention(Heads):
     def log_weights(
         self, inputs: Float32[Array, "rows query input"], source: KeyValues
     ) -> Float32[Array, "rows query head time"]:
-        """Returns the log of the weight that each query gives to each key, which is `LOWEST` for padding."""
+        """Returns the log of the weight that each query gives to each key that is not padding."""
         scores, _ = self._scores_and_values(inputs, source)
         square = scores.of(Queries(None, scores.query.shape[2]), self.policy)
-        logs = jax.nn.log_softmax(jnp.where(seen_keys(source.mask, source.allowed), square, LOWEST))
+        logs = jax.nn.log_softmax(jnp.where(source.mask[:, None, None], square, LOWEST))
         return logs.swapaxes(1, 2).reshape(*inputs.shape[:2], self.heads, -1)
 
     def _scores_and_values(self, inputs: Array, source: KeyValues) -> tuple[Scores, Array]:

@@ -80,7 +80,8 @@ def _winograd(images: Array, kernel: Array) -> Array:
         products = _transformed(_OF_INPUTS, tiles).reshape(36, -1, channels) @ taps
         return _transformed(_TO_OUTPUTS, products).reshape(4, 4, rows, across, -1).transpose(2, 0, 3, 1, 4)
 
-    return jax.lax.map(strip, jnp.arange(batch * down // rows)).reshape(batch, height, width, -1)
+    strips: Array = jax.lax.map(strip, jnp.arange(batch * down // rows))
+    return strips.reshape(batch, height, width, -1)
 
 
 def _transformed(matrix: Any, values: Array) -> Array:

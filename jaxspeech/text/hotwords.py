@@ -38,10 +38,15 @@ def read_hotwords(text: str) -> list[str]:
             _log.warning("%s: has no hotwords", text)
         return hotwords
     if _SEPARATOR.search(text):
-        return _tidy(_SEPARATOR.split(text))
+        return split_hotwords(text)
     if _PERHAPS_FILE_NAME.search(text) or (text and os.path.isfile(f"{text}.txt")):  # noqa: PTH113
         _log.warning("there is no file %s, so it is taken as hotwords; add a comma to confirm", quote(text))
     return text.split()
+
+
+def split_hotwords(text: str) -> list[str]:
+    """Splits a list at its commas, semicolons and line breaks. It never takes the text for a file's name."""
+    return _tidy(_SEPARATOR.split(text))
 
 
 def _tidy(entries: list[str]) -> list[str]:

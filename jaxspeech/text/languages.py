@@ -31,6 +31,11 @@ DETECT = "auto"
 _REGION = re.compile(r"([-_]([a-z]{2}|[a-z]{4}|\d{3}))+$| \(.*\)$")
 
 
+def language_name(code: str) -> str:
+    """Returns the English name, in lower case, for one of Whisper's codes."""
+    return next((name for own, name in _ROWS if own == code), code)
+
+
 def language_code(name: object) -> str:
     """Returns Whisper's code for a language written like `fr`, `French`, `fr-CA` or `<|fr|>`."""
     written = name.strip("<|> ").lower() if isinstance(name, str) else ""

@@ -1,7 +1,9 @@
 """Splits and joins words. In Chinese and Japanese, which have no spaces, each character is a word."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from functools import cache
 
 UNSPACED = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
@@ -23,3 +25,17 @@ def without_needless_spaces(text: str) -> str:
 
 def join_words(words: Iterable[str]) -> str:
     return without_needless_spaces(" ".join(words))
+
+
+def folded(text: str) -> str:
+    """Folds case, turns punctuation other than apostrophes into spaces, and spaces out Chinese characters."""
+    return "".join(map(_folded_character, text))
+
+
+@cache
+def _folded_character(character: str) -> str:
+    if character in "'\N{RIGHT SINGLE QUOTATION MARK}":
+        return "'"
+    if unicodedata.category(character)[0] == "P":
+        return " "
+    return f" {character} " if UNSPACED_CHARACTER.match(character) else character.casefold()

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxspeech import CtcModel, Padded, Recognizer
 from jaxspeech.core.policy import Precision
+from jaxspeech.inference.search.options import SearchChooser, WordOptions
 from jaxspeech.models.family import Family
 from jaxspeech.models.zoo import FAMILIES, Bundle
 from jaxspeech.text.normalizer import Normalizer
@@ -36,7 +37,11 @@ _FAMILY = Family("tones", "for tests", FAMILIES["conformer"].config, Tones, ())
 
 
 def recognizer(tokenizer=TOKENIZER):
-    return Recognizer(Bundle(_FAMILY, None, tokenizer, {}), Precision.parse("f32"))
+    """The hotwords of a call can outweigh one wrong letter."""
+    bundle = Bundle(_FAMILY, None, tokenizer, {})
+    return Recognizer(
+        bundle, Precision.parse("f32"), _chooser=SearchChooser(bundle, words=WordOptions(hotword_score=26))
+    )
 
 
 def say(words, pauses):

@@ -15,6 +15,7 @@ VARIANTS = [
     "paraformer_bicif",
     "paraformer_contextual",
     "paraformer_neat_contextual",
+    "paraformer_hotwords",
 ]
 _SMALL = {
     "encoder.width": 16,

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float32, Int32, UInt32
 
 _BASES = np.array([0x9E3779B1, 0x85EBCA6B], np.uint32)
+_FEWEST_BITS, _MOST_PADDED_BITS = 8, 12
 
 
 def with_id(hashes: Any, ids: Any) -> Any:
@@ -45,7 +46,7 @@ class HashTable(NamedTuple):
     """Maps hashes to rows of numbers.
 
     The entries are sorted into buckets by their leading bits. A look-up reads one `window` of entries from
-    its bucket's start, and the window is as long as the fullest bucket.
+    its bucket's start, and the window is at least as long as the fullest bucket.
     """
 
     hashes: UInt32[Array, "entry 2"]
@@ -55,10 +56,13 @@ class HashTable(NamedTuple):
 
     @classmethod
     def of(cls, hashes: np.ndarray, values: np.ndarray) -> Self:
-        bits, order = len(hashes).bit_length(), hashes[:, 0].argsort()
+        bits, order = max(len(hashes).bit_length(), _FEWEST_BITS), hashes[:, 0].argsort()
         sizes = np.bincount(hashes[:, 0] >> (32 - bits), minlength=1 << bits)
+        window = sizes.max()
+        if bits <= _MOST_PADDED_BITS:  # Lists of hotwords then share a few shapes, and so a few compilations.
+            order, window = np.pad(order, (0, len(sizes) - len(order)), "edge"), -(-window // 8) * 8
         arrays = hashes[order], values[order].astype(np.float32), (sizes.cumsum() - sizes).astype(np.int32)
-        return cls(*jax.device_put((*arrays, np.arange(sizes.max(), dtype=np.int32))))
+        return cls(*jax.device_put((*arrays, np.arange(window, dtype=np.int32))))
 
     def find(self, hashes: Array) -> tuple[Bool[Array, "*query"], Float32[Array, "*query column"]]:
         """Returns whether each hash is in the table, and its row, which is zeros if it is not."""

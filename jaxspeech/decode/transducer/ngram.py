@@ -1,10 +1,9 @@
 """Scores words with a back-off n-gram model in a transducer's beam search (shallow fusion)."""
 
 import math
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Self
 
 import jax
@@ -15,27 +14,13 @@ from jaxtyping import Array, Float32, Int32
 from jaxspeech.decode.transducer.hashing import HashedText, HashTable, with_id
 from jaxspeech.decode.transducer.scorer import Reading, Scorer, TokenParts
 from jaxspeech.text.ngram import END, IMPOSSIBLE, START, UNKNOWN, NGram, ids_of
-from jaxspeech.text.scripts import UNSPACED_CHARACTER
+from jaxspeech.text.scripts import folded
 from jaxspeech.text.stored_lm import LmWeights
 
 # The word score repays the n-gram's usual cost of a word. Without it, the search would drop words.
 DEFAULT_WEIGHTS = LmWeights(0.3, 1.0)
 # `<unk>` stands for all unknown words together, so any one of them gets only a share of its probability.
 UNKNOWN_LOG_SHARE = math.log(1e-3)
-
-
-def folded(text: str) -> str:
-    """Folds case, turns punctuation other than apostrophes into spaces, and spaces out Chinese characters."""
-    return "".join(map(_folded_character, text))
-
-
-@cache
-def _folded_character(character: str) -> str:
-    if character in "'\N{RIGHT SINGLE QUOTATION MARK}":
-        return "'"
-    if unicodedata.category(character)[0] == "P":
-        return " "
-    return f" {character} " if UNSPACED_CHARACTER.match(character) else character.casefold()
 
 
 @jax.tree_util.register_dataclass

@@ -69,6 +69,18 @@ class Batcher:
             )
             yield chosen, ClipBatch(jax.device_put(audio, self._by_row), shape.capacity)
 
+    def with_first(self, sizes: Sequence[int]) -> list[int]:
+        """Returns the indices of the first clip and of the earliest others that share a batch with it.
+
+        Unless the batch is packed, it has no empty row, as the clips that are left can wait for company.
+        """
+        if self._devices == 1 and offers(self._model, PacksFrames):
+            return next(
+                chosen for chosen, _ in self._packed(list(sizes), self._model.most_frames) if 0 in chosen
+            )
+        chosen, shape = next(self._by_length(list(sizes)))
+        return chosen if len(chosen) == shape.rows else chosen[: _power_of_two(len(chosen) + 1) // 2]
+
     def _by_length(self, sizes: list[int]) -> Iterator[tuple[list[int], _Shape]]:
         """Batches only clips that are padded to the same length."""
         by_seconds = defaultdict(list)

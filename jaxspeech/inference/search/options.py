@@ -13,11 +13,11 @@ from jaxspeech.core.capabilities import ScoresFrames, offers
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.core.padded import Padded
-from jaxspeech.decode.lexicon_search import LexiconSearch
 from jaxspeech.decode.transducer.scorer import TakesScorers
 from jaxspeech.decode.whisper.networks import ReadsWindows
+from jaxspeech.inference.search.running import HostSearch
 from jaxspeech.inference.search.scorers import scored_search
-from jaxspeech.inference.search.words import WordOptions, lexicon_search
+from jaxspeech.inference.search.words import WordOptions, WordSources, lexicon_search, open_search
 from jaxspeech.inference.windows.options import WindowOptions, WindowSearch, window_search
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.quoting import quote
@@ -26,7 +26,9 @@ from jaxspeech.text.tokenizer import Tokenizer
 _log = logging.getLogger(__name__)
 
 WIDEST_BEAM = 256
-_LEXICON = "lexicon"
+_OPEN = "open"
+_ON_HOST = ("lexicon", _OPEN)
+AnySearch = Search | HostSearch | WindowSearch
 
 
 def choose_search(
@@ -36,45 +38,79 @@ def choose_search(
     hotwords: Iterable[str] | None = None,
     words: WordOptions | None = None,
     windows: WindowOptions | None = None,
-) -> Search | LexiconSearch | WindowSearch:
-    model, words, windows = bundle.structure().model, words or WordOptions(), windows or WindowOptions()
-    if bundle.language and windows.language == bundle.language:  # It has chosen the weights already.
-        windows = replace(windows, language=None)
-    if not offers(model, ReadsWindows):
-        windows.refuse(bundle.family.name)
-    methods = model.search_methods
-    if offers(model, ScoresFrames):
-        methods = (*methods, _LEXICON)
-    if method is not None and method not in methods:
-        raise InputError(f"search {method!r}: a {bundle.family.name} model has {', '.join(methods)}")
-    _check_numbers(beam, words)
-    if beam is not None and (method == "greedy" or methods == ("greedy",)):
-        raise InputError("greedy search has no beam")
+) -> AnySearch:
+    return SearchChooser(bundle, method, beam, words, windows)(hotwords)
+
+
+class SearchChooser:
+    """Checks the options but the hotwords once, and then gives the search for any list of hotwords."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        method: str | None = None,
+        beam: int | None = None,
+        words: WordOptions | None = None,
+        windows: WindowOptions | None = None,
+    ) -> None:
+        bundle, windows = replace(bundle, parameters={}), windows or WindowOptions()
+        model, words = bundle.structure().model, words or WordOptions()
+        if bundle.language and windows.language == bundle.language:  # It has chosen the weights already.
+            windows = replace(windows, language=None)
+        if not offers(model, ReadsWindows):
+            windows.refuse(bundle.family.name)
+        methods = (*model.search_methods, *(_ON_HOST if offers(model, ScoresFrames) else ()))
+        if method is not None and method not in methods:
+            raise InputError(f"search {method!r}: a {bundle.family.name} model has {', '.join(methods)}")
+        _check_numbers(beam, words)
+        if beam is not None and (method == "greedy" or methods == ("greedy",)):
+            raise InputError("greedy search has no beam")
+        self._bundle, self._model, self._method, self._beam = bundle, model, method, beam
+        self._words, self._windows = WordSources(bundle, words), windows
+        self._may_score_words = _OPEN in methods and method in (None, *_ON_HOST)
+        self._given = next((name for name, value in vars(words).items() if value is not None), None)
+        if self._given and not self._may_score_words and not offers(model, TakesScorers):
+            cause = f"search {method!r}" if _OPEN in methods else f"a {bundle.family.name} model"
+            kinds = "lexicon search of CTC and LF-MMI models"
+            kinds = kinds if self._given == "lexicon" else f"open or {kinds} and for transducers"
+            raise InputError(f"{self._given} is for the {kinds}, not for {cause}")
+
+    def __call__(self, hotwords: Iterable[str] | None = None) -> AnySearch:
+        bundle, model, method, beam = self._bundle, self._model, self._method, self._beam
+        wanted = hotword_list(hotwords)
+        if offers(model, TakesScorers):
+            return scored_search(self._words, method, beam, wanted)
+        if offers(model, ReadsWindows):
+            return window_search(bundle, method, beam, wanted, self._windows)
+        if self._may_score_words and (
+            method or self._given or wanted or bundle.lm or bundle.tokenizer.choices
+        ):
+            return (open_search if self._is_open() else lexicon_search)(self._words, beam, wanted)
+        if wanted and offers(model, ScoresFrames):
+            raise InputError(f"search {method!r} takes no hotwords; the open and lexicon searches do")
+        if wanted and not model.takes_hotwords:
+            raise InputError(
+                "this model takes no hotwords; they need Whisper, a transducer, a CTC model, or a Paraformer "
+                "trained with model.hotwords.enabled or model.seaco.enabled"
+            )
+        return Search(method, beam, _encode(wanted, bundle.tokenizer))
+
+    def _is_open(self) -> bool:
+        """A model's own n-gram keeps to the lexicon search by default, as it was validated with that."""
+        options, bundle = self._words.options, self._bundle
+        needs_lexicon = bool(options.lexicon or bundle.tokenizer.choices)
+        if self._method == _OPEN and needs_lexicon:
+            raise InputError("search 'open' spells words with the model's letters, so it takes no lexicon")
+        return self._method == _OPEN or not (self._method or needs_lexicon or (bundle.lm and not options.lm))
+
+
+def hotword_list(hotwords: Iterable[str] | None) -> list[str]:
+    listed = list(hotwords) if isinstance(hotwords, Iterable) else []
     if isinstance(hotwords, str) or not isinstance(hotwords, Iterable | None):
         raise InputError("hotwords takes a list; write hotwords=[text]")
-    wanted = [word for word in hotwords or () if word.strip()]
-    if offers(model, TakesScorers):
-        return scored_search(bundle, method, beam, wanted, words)
-    given = next((name for name, value in vars(words).items() if value is not None), None)
-    if given and (_LEXICON not in methods or method not in (None, _LEXICON)):
-        cause = f"search {method!r}" if _LEXICON in methods else f"a {bundle.family.name} model"
-        also = "" if given == "lexicon" else " and for transducers"
-        raise InputError(f"{given} is for the lexicon search of CTC and LF-MMI models{also}, not for {cause}")
-    if offers(model, ReadsWindows):
-        return window_search(bundle, method, beam, wanted, windows)
-    if method == _LEXICON or (method is None and (given or bundle.lm or bundle.tokenizer.choices)):
-        return lexicon_search(bundle, words, beam, wanted)
-    if wanted and not model.takes_hotwords:
-        if _LEXICON in methods:
-            raise InputError(
-                "this model takes no hotwords outside the lexicon search; add --lm (jaxspeech lm makes one) "
-                "or --lexicon, or use a transducer such as --model parakeet"
-            )
-        raise InputError(
-            "this model takes no hotwords; they need Whisper, a transducer, the lexicon search of a CTC "
-            "model, or a Paraformer trained with model.hotwords.enabled"
-        )
-    return Search(method, beam, _encode(wanted, bundle.tokenizer))
+    if not all(isinstance(word, str) for word in listed):
+        raise InputError("hotwords takes one list of strings, for all the inputs")
+    return [word for word in listed if word.strip()]
 
 
 def _check_numbers(beam: int | None, words: WordOptions) -> None:

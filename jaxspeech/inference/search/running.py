@@ -9,47 +9,55 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_mesh
 
-from jaxspeech.core.model import Emissions, Model, Search
+from jaxspeech.core.model import Emissions, Search
 from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import Parameters, Structure
 from jaxspeech.decode.align import aligned
 from jaxspeech.decode.lexicon_search import Found, LexiconSearch
+from jaxspeech.decode.open_search import OpenSearch
 from jaxspeech.inference.recordings.batches import ClipBatch
 from jaxspeech.inference.transcript import DecodedRow
 from jaxspeech.ops import LOG_ZERO
 from jaxspeech.text.tokenizer import Tokenizer
 
+HostSearch = LexiconSearch | OpenSearch
 BatchDecoder = Callable[[Parameters, ClipBatch], list[DecodedRow]]
 
 
-def batch_decoder(
-    structure: Structure[Model], search: Search | LexiconSearch, tokenizer: Tokenizer
-) -> BatchDecoder:
-    if isinstance(search, Search):
-        return _on_device(structure, search, tokenizer)
-    forward = jax.jit(lambda parameters, batch: _bound(structure, parameters, batch)(batch.audio))
-    align = jax.jit(partial(aligned, blank=search.blank))
+class Decoders:
+    """Makes a model's decoder for any search. The decoders share their compiled programs."""
 
-    def through_words(parameters: Parameters, batch: ClipBatch) -> list[DecodedRow]:
-        logits = forward(parameters, batch)
+    def __init__(self, structure: Structure[Any], tokenizer: Tokenizer) -> None:
+        # Hotwords and scorers are arguments, so that they are not compiled into each program as constants.
+        @partial(jax.jit, static_argnums=0)
+        def decode(settings: Search, parameters: Parameters, batch: ClipBatch, tables: dict[str, Any]) -> Any:
+            model = _bound(structure, parameters, batch)
+            return (model.best_texts if settings.n_best else model.search)(
+                batch.audio, replace(settings, **tables)
+            )
+
+        self._tokenizer, self._decode = tokenizer, decode
+        self._forward = jax.jit(lambda parameters, batch: _bound(structure, parameters, batch)(batch.audio))
+        self._align = jax.jit(partial(aligned, blank=tokenizer.blank))
+
+    def for_search(self, search: Search | HostSearch) -> BatchDecoder:
+        if isinstance(search, Search):
+            return _on_device(self._decode, search, self._tokenizer)
+        return partial(self._on_host, search)
+
+    def _on_host(self, search: HostSearch, parameters: Parameters, batch: ClipBatch) -> list[DecodedRow]:
+        logits = self._forward(parameters, batch)
         frames = [row.values[: row.lengths] for row in _rows(logits)]
         # A row that is not finite is not searched. The alignment below reports it.
         texts = [search(row if np.isfinite(row).all() else row[:0]) for row in frames]
         ids = [np.array(best.tokens, np.int32) for best, *_ in texts]
         tokens = Padded.from_rows(ids, logits.values.shape[1])
-        return list(map(DecodedRow, _rows(align(logits, tokens)), texts))
-
-    return through_words
+        return list(map(DecodedRow, _rows(self._align(logits, tokens)), texts))
 
 
-def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) -> BatchDecoder:
-    # The scorers are an argument, so that their tables are not compiled into each program as constants.
-    @jax.jit
-    def decode(parameters: Parameters, batch: ClipBatch, scorers: tuple[Any, ...]) -> Any:
-        model = _bound(structure, parameters, batch)
-        return (model.best_texts if search.n_best else model.search)(
-            batch.audio, replace(search, scorers=scorers)
-        )
+def _on_device(decode: Callable[..., Any], search: Search, tokenizer: Tokenizer) -> BatchDecoder:
+    settings = Search(search.method, search.beam, n_best=search.n_best)
+    tables = {"hotwords": _in_a_usual_shape(search.hotwords), "scorers": search.scorers}
 
     def with_alternatives(row: tuple[list[Emissions], np.ndarray]) -> DecodedRow:
         texts, scores = row
@@ -63,16 +71,20 @@ def _on_device(structure: Structure[Any], search: Search, tokenizer: Tokenizer) 
     decoded: Callable[[Any], DecodedRow] = with_alternatives if search.n_best else DecodedRow
 
     @cache
-    def scorers_on(mesh: Mesh) -> Any:
-        return (
-            search.scorers
-            if mesh.empty
-            else jax.device_put(search.scorers, NamedSharding(mesh, PartitionSpec()))
-        )
+    def tables_on(mesh: Mesh) -> Any:
+        return tables if mesh.empty else jax.device_put(tables, NamedSharding(mesh, PartitionSpec()))
 
     return lambda parameters, batch: list(
-        map(decoded, _rows(decode(parameters, batch, scorers_on(get_mesh()))))
+        map(decoded, _rows(decode(settings, parameters, batch, tables_on(get_mesh()))))
     )
+
+
+def _in_a_usual_shape(hotwords: Any) -> Any:
+    """Pads a list of hotwords to powers of two, so that lists of similar size share a compiled program."""
+    if hotwords is None:
+        return None
+    spare = [(0, max(1 << (size - 1).bit_length(), 8) - size) for size in hotwords.shape]
+    return np.pad(hotwords, spare, constant_values=-1)
 
 
 def _bound(structure: Structure[Any], parameters: Parameters, batch: ClipBatch) -> Any:

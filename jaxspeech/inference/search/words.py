@@ -1,29 +1,33 @@
-"""Builds the lexicon search from a model's tokens, an n-gram language model, a lexicon and hotwords."""
+"""Builds the open search or the lexicon search, from an n-gram, a lexicon and hotwords."""
 
 import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.decode.lexicon_search import DEFAULT_LEXICON_BEAM, MARGIN, LexiconSearch
+from jaxspeech.decode.open_search import KnownWords, OpenSearch
 from jaxspeech.decode.word_tree import LexiconWord, WordScores, word_tree
 from jaxspeech.io.files import as_path
 from jaxspeech.models.zoo import Bundle
 from jaxspeech.text.arpa import read_arpa
-from jaxspeech.text.lexicon import read_lexicon, written_form
+from jaxspeech.text.lexicon import is_mark, read_lexicon, written_form
 from jaxspeech.text.ngram import END, START, UNKNOWN, NGram
 from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phones import PhoneTokenizer
-from jaxspeech.text.quoting import quote
+from jaxspeech.text.quoting import quote, quote_some
+from jaxspeech.text.scripts import folded
 from jaxspeech.text.stored_lm import LmWeights
 from jaxspeech.text.tokenizer import Tokenizer
 
 _log = logging.getLogger(__name__)
 
 _HOTWORD_SCORE = 5.0
+# With no n-gram, no misspelling is penalised, so the bonus alone must outweigh the model's own spelling.
+_HOTWORD_SCORE_ALONE = 10.0
 _Spellings = dict[str, list[list[int]]]
 
 
@@ -38,8 +42,10 @@ class WordOptions:
     hotword_score: float | None = None
     n_best: int | None = None
 
-    def ngram(self, bundle: Bundle) -> NGram | None:
-        return read_arpa(as_path(self.lm)) if self.lm else bundle.lm.ngram() if bundle.lm else None
+    def refuse_weights(self) -> None:
+        """Raises if an n-gram's weights are given, as there is no n-gram."""
+        if unused := [name for name in ("lm_weight", "word_score") if getattr(self, name) is not None]:
+            raise InputError(f"{unused[0]} needs an n-gram, and the model has none; give --lm")
 
     def weights(self, defaults: LmWeights) -> LmWeights:
         return LmWeights(
@@ -48,18 +54,61 @@ class WordOptions:
         )
 
 
-def lexicon_search(
-    bundle: Bundle, options: WordOptions, beam: int | None, hotwords: Sequence[str]
-) -> LexiconSearch:
-    tokenizer, ngram = bundle.tokenizer, options.ngram(bundle)
-    numbers = _word_ids(ngram, tokenizer)
-    spellings = _spellings(tokenizer, options, numbers)
-    if ngram and not spellings.keys() & numbers.keys():
-        source = options.lm or options.lexicon or "the model"
-        raise InputError(f"{source}: the language model and the lexicon share no word")
+@dataclass(frozen=True)
+class WordSources:
+    """The n-gram and the lexicon that `options` name. Each is read once, whatever the hotwords."""
+
+    bundle: Bundle
+    options: WordOptions
+
+    @cached_property
+    def ngram(self) -> NGram | None:
+        if self.options.lm:
+            return read_arpa(as_path(self.options.lm))
+        return self.bundle.lm.ngram() if self.bundle.lm else None
+
+    @cached_property
+    def known(self) -> KnownWords:
+        source = str(self.options.lm or "the model's n-gram")
+        return KnownWords(
+            self.ngram, _folded_ids(self.ngram, self.bundle.tokenizer, source) if self.ngram else {}
+        )
+
+    @cached_property
+    def lexicon(self) -> tuple[_Spellings, dict[str, list[int]]]:
+        """Each word's spellings in tokens, and each word's ids in the n-gram."""
+        numbers = _word_ids(self.ngram, self.bundle.tokenizer)
+        spellings = _spellings(self.bundle.tokenizer, self.options, numbers)
+        if self.ngram and not spellings.keys() & numbers.keys():
+            source = self.options.lm or self.options.lexicon or "the model"
+            raise InputError(f"{source}: the language model and the lexicon share no word")
+        return spellings, numbers
+
+    @cached_property
+    def ctc_weights(self) -> LmWeights:
+        return self.options.weights(_default_weights(self.bundle, self.options))
+
+
+def open_search(words: WordSources, beam: int | None, hotwords: Sequence[str]) -> OpenSearch:
+    tokenizer, options = words.bundle.tokenizer, words.options
+    if words.ngram is None:
+        options.refuse_weights()
+    phrases = {tuple(folded(text).split()) for text in written_forms(hotwords, tokenizer)} - {()}
+    usual = _HOTWORD_SCORE if words.ngram else _HOTWORD_SCORE_ALONE
+    bonus = usual if options.hotword_score is None else options.hotword_score
+    scores, hot = WordScores(words.ngram, words.ctc_weights, phrases, bonus), set[str]().union(*phrases)
+    slack = max(bonus, 0) * max(map(len, phrases), default=0)
+    weight = words.ctc_weights.weight if words.ngram else 0.0
+    return OpenSearch(
+        tokenizer, words.known, scores, weight, hot, slack, beam or DEFAULT_LEXICON_BEAM, options.n_best
+    )
+
+
+def lexicon_search(words: WordSources, beam: int | None, hotwords: Sequence[str]) -> LexiconSearch:
+    tokenizer, options, ngram, weights = words.bundle.tokenizer, words.options, words.ngram, words.ctc_weights
+    spellings, numbers = dict(words.lexicon[0]), words.lexicon[1]
     phrases = _add_hotwords(spellings, hotwords, tokenizer)
     unlisted = len(spellings.keys() - numbers.keys())
-    weights = options.weights(_default_weights(bundle, options))
     bonus = _HOTWORD_SCORE if options.hotword_score is None else options.hotword_score
     scores, gap = WordScores(ngram, weights, phrases, bonus, unlisted), tokenizer.word_gap() or []
     pause = tokenizer.pause if isinstance(tokenizer, PhoneTokenizer) else next(iter(gap), None)
@@ -73,6 +122,49 @@ def lexicon_search(
     margin = MARGIN * max(weights.weight, 1) + scores.headroom
     tree, beam = word_tree(entries, scores), beam or DEFAULT_LEXICON_BEAM
     return LexiconSearch(tree, scores, tokenizer.blank, pause, beam, options.n_best, margin)
+
+
+def written_forms(hotwords: Sequence[str], tokenizer: Tokenizer) -> dict[str, int]:
+    """Returns the hotwords as the model would write them, each with its number of tokens.
+
+    A hotword whose first word has no capital also gets the form that starts a sentence. One that the model
+    cannot write is left out, with a warning.
+    """
+    forms, letters = dict[str, int](), tokenizer.written_characters() | {" "}
+    for hotword in hotwords:
+        text = tokenizer.normalizer(hotword)
+        missing = sorted((set(text) - letters).union(tokenizer.unknown(text))) if text else [hotword]
+        if missing:
+            lacking = quote_some(missing, 3)
+            _log.warning("hotword %s cannot apply: the model has no token for %s", quote(hotword), lacking)
+            continue
+        forms[text] = len(tokenizer.encode(text))
+        if text.split()[0].islower():
+            forms.setdefault(tokenizer.normalizer(text[0].title() + text[1:]), forms[text])
+    return forms
+
+
+def _folded_ids(ngram: NGram, tokenizer: Tokenizer, source: str) -> dict[str, int]:
+    """Maps case-folded words to their ids in `ngram`. Of words that fold alike, the likeliest is kept."""
+    letters, ids, lost = set(folded("".join(tokenizer.written_characters()))), dict[str, int](), []
+    normalizer = replace(tokenizer.normalizer, punctuation="keep")
+    for number in (-ngram.tables[0].probabilities).argsort(kind="stable").tolist():
+        if is_mark(word := ngram.words[number]):
+            continue
+        parts = folded(normalizer(word)).split()
+        if len(parts) == 1 and letters.issuperset(parts[0]) and parts[0] not in ids:
+            ids[parts[0]] = number
+        else:
+            lost.append(word)
+    if not ids:
+        raise InputError(f"{source}: the model can write none of the language model's words")
+    if lost:
+        _log.warning(
+            "%s: %d of its %d words are not used, such as %s: the model cannot spell them, or they split or "
+            "repeat another once case and punctuation are ignored",
+            *(source, len(lost), len(lost) + len(ids), ", ".join(map(quote, lost[:3]))),
+        )
+    return ids
 
 
 def _default_weights(bundle: Bundle, options: WordOptions) -> LmWeights:

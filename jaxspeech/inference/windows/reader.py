@@ -62,7 +62,7 @@ class _Text(NamedTuple):
 
 class WindowReader:
     def __init__(self, structure: Structure[Any], search: WindowSearch) -> None:
-        model, self._search = structure.model, search
+        model = structure.model
         self._rate, self._frame_seconds = model.sample_rate, model.frame_seconds
         self._size = model.window_samples
         self._programs, self._controls = Programs(structure, search.beam), search.controls
@@ -71,11 +71,16 @@ class WindowReader:
         return run_jobs(self._programs, parameters, items)
 
     def jobs(
-        self, parameters: Parameters, recording: Recording, speech: Speech | None, options: WindowOptions
+        self,
+        parameters: Parameters,
+        recording: Recording,
+        speech: Speech | None,
+        search: WindowSearch,
+        options: WindowOptions,
     ) -> Iterator[Job | Decoded]:
         """Yields the jobs that decode the `speech` in a recording, or all of it, and lastly its name."""
         with located(recording.name):
-            search = self._search.for_recording(options)
+            search = search.for_recording(options)
         reading, seconds = _Reading(parameters, search), self._size / self._rate
         if speech and speech.spans and speech.seconds <= seconds:
             speech = None  # Cutting the pauses out of one window saves nothing.

@@ -115,7 +115,10 @@ class _Turn:
 
 
 def run_jobs(programs: Programs, parameters: Parameters, items: Iterable[Job | Decoded]) -> Iterator[Decoded]:
-    """Yields `items` in order, with each job replaced by what it returns."""
+    """Yields `items` in order, with each job replaced by what it returns.
+
+    An item of None means that no job is waiting. More are asked for as long as any job is still running.
+    """
     slots, pending = _slots_for(iter(items))
     turns, running, searches = deque[_Turn](), dict[int, _Turn](), None
 
@@ -155,7 +158,7 @@ def _slots_for(items: Iterator[Job | Decoded]) -> tuple[int, Iterator[Job | Deco
     ahead, jobs = [], 0
     for item in items:
         ahead.append(item)
-        if (jobs := jobs + isinstance(item, Generator)) > 1 or len(ahead) == _MOST_WAITING:
+        if (jobs := jobs + isinstance(item, Generator)) > 1 or item is None or len(ahead) == _MOST_WAITING:
             return _SLOTS.get(jax.default_backend(), _ACCELERATOR_SLOTS), itertools.chain(ahead, items)
     return 1, iter(ahead)
 

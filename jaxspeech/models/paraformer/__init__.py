@@ -26,7 +26,9 @@ _WITH_SANM = config.ParaformerConfig(
     ctc_weight=0.0,
     sampling_ratio=0.75,
     streaming=config.StreamingConfig(True, (3, 2), (2, 1), (0, 1), (2,), (1,)),
-    hotwords=config.HotwordsConfig(True, shortest=1, longest=2, double_rate=0.5, distractors=2),
+    hotwords=config.HotwordsConfig(
+        True, shortest=1, longest=2, double_rate=0.5, distractors=2, guidance_weight=1, spelling_weight=0.3
+    ),
 )
 _WITH_CONFORMER = config.ParaformerConfig(
     Fbank(bins=16),
@@ -39,13 +41,20 @@ _WITH_CONFORMER = config.ParaformerConfig(
     timestamps=config.TimestampsConfig(True),
     teacher=config.TeacherConfig("example", width=8, layer=0),
 )
+_WITH_SEACO = replace(
+    _WITH_SANM,
+    streaming=config.StreamingConfig(),
+    hotwords=replace(_WITH_SANM.hotwords, enabled=False),
+    timestamps=config.TimestampsConfig(True),
+    seaco=config.SeacoConfig(True, config.SeacoDecoderConfig(2, 2, 16, taps=3), shortlist=2),
+)
 
 FAMILY = Family(
     "paraformer",
     "Paraformer, with streaming, timestamps, hotwords or a text teacher; reads FunASR folders",
     config.ParaformerConfig,
     Paraformer,
-    (_WITH_SANM, _WITH_CONFORMER),
+    (_WITH_SANM, _WITH_CONFORMER, _WITH_SEACO),
     adjustable=(
         *ADJUSTABLE,
         "sampling_ratio",

@@ -87,6 +87,8 @@ class HotwordsConfig:
     rate: Share = 0.75
     double_rate: Share = 0.1
     distractors: NonNegative = 8
+    guidance_weight: NonNegativeFloat = 0.0
+    spelling_weight: NonNegativeFloat = 0.0
 
     def __post_init__(self) -> None:
         if self.shortest > self.longest:

@@ -108,8 +108,11 @@ class SanmLayers(Decoder):
         if self.later_blocks is not None:
             states = run_stacked(self.later_blocks, vectors.with_values(stream), fold(keys, "later"))
             stream = states.final.values
-        hidden = self.norm(self.feed_forward(stream, fold(keys, "feed")))
+        hidden = self.after_blocks(stream, keys)
         return DecoderOutput(self.head(hidden), hidden, by_layer, queries), past
+
+    def after_blocks(self, stream: Array, keys: Keys | None) -> Float32[Array, "batch token width"]:
+        return self.norm(self.feed_forward(stream, fold(keys, "feed")))
 
     def attention_received(
         self, vectors: Padded, source: KeyValues, layer: int

@@ -1,25 +1,29 @@
 """Contextual Paraformer: the decoder also attends to a list of hotwords."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, Float32
 
 from jaxspeech.core.keys import Keys
+from jaxspeech.core.padded import Padded
 from jaxspeech.core.parameters import parameter
 from jaxspeech.models.paraformer import phrases
 from jaxspeech.models.paraformer.config import ParaformerConfig
-from jaxspeech.models.paraformer.decoder import Bias
+from jaxspeech.models.paraformer.decoder import Bias, SanmDecoder
 from jaxspeech.nn.attention import Attention, KeyValues
 from jaxspeech.nn.layers import Embedding, LayerNorm, Linear
 from jaxspeech.nn.lstm import Lstm
 from jaxspeech.nn.transformer import EPSILON
+from jaxspeech.ops import LOG_ZERO
 
 
 class Hotwords(nnx.Module):
     """Encodes a list of hotwords with an LSTM, and lets the decoder attend to them.
 
     The output projection starts at zero, so adding this module to a trained model leaves its outputs
-    unchanged.
+    unchanged. That is also a saddle point: attention learns nothing until what it reads is used, and what it
+    reads is useless until it has learnt. The two losses here each train one half without the other.
     """
 
     def __init__(self, config: ParaformerConfig, vocabulary_size: int, no_hotword: int) -> None:
@@ -44,3 +48,30 @@ class Hotwords(nnx.Module):
             return self.mix(jnp.concatenate([attended, found], axis=-1))
 
         return bias
+
+    def guidance_loss(
+        self, queries: Array, source: KeyValues, entries: phrases.Entries, targets: Padded
+    ) -> Float32[Array, " batch"]:
+        """Sums, over each row's tokens, the cross-entropy of attending to the hotword that holds the token.
+
+        A token in no hotword should attend to the entry for none. `queries` are the last block's.
+        """
+        inside = phrases.occurrences(entries, targets)
+        wanted = jnp.concatenate([inside, ~inside.any(axis=-1, keepdims=True)], axis=-1)
+        weights = self.attention.log_weights(self.norm(queries), source)
+        found = jax.nn.logsumexp(jnp.where(wanted[:, :, None], weights, LOG_ZERO), axis=-1)
+        return targets.with_values(-found.mean(axis=-1)).filled().sum(axis=1)
+
+    def spelling_loss(
+        self, decoder: SanmDecoder, source: KeyValues, entries: phrases.Entries
+    ) -> Float32[Array, "#batch"]:
+        """Returns the mean cross-entropy of a list's tokens, each decoded from its hotword's bias alone.
+
+        Every token of the list trains the path to the logits here, and not only the few that were misheard.
+        """
+        rows, count = source.mask.shape
+        neutral = decoder.embedding(jnp.full((rows, count), self.no_hotword))
+        alone = self(source._replace(allowed=jnp.eye(count, dtype=bool)[None]), None)
+        logits = decoder.head(decoder.after_blocks(neutral + alone(neutral, jnp.zeros_like(neutral)), None))
+        spelt = jnp.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), entries.clip(0), axis=-1)
+        return -jnp.where(entries >= 0, spelt, 0).sum(axis=(1, 2)) / (entries >= 0).sum(axis=(1, 2)).clip(1)

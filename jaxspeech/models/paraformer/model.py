@@ -19,9 +19,11 @@ from jaxspeech.decode.align import aligned
 from jaxspeech.decode.greedy import best_tokens, with_hotwords
 from jaxspeech.models.ctc import frames_kept
 from jaxspeech.models.paraformer import phrases
+from jaxspeech.models.paraformer.decoder import SanmDecoder
 from jaxspeech.models.paraformer.network import Encoded, Network
 from jaxspeech.models.paraformer.predictor import token_steps
 from jaxspeech.models.paraformer.streamer import ParaformerStreamer
+from jaxspeech.nn.decoder import DecoderOutput
 from jaxspeech.ops import cif
 from jaxspeech.ops.ctc import ctc_feasible, ctc_loss
 from jaxspeech.ops.labels import are_tokens, only_rows, smoothed_divergence, with_last
@@ -87,8 +89,7 @@ class Paraformer(Network):
         by_token = self.config.length_normalized_loss
         tokens = self._target_lengths(batch.labels) if by_token else 1
         counts: dict[str, Lengths | int] = dict.fromkeys(self.loss_weights(), tokens)
-        if "ctc" in counts:
-            counts["ctc"] = 1
+        counts |= dict.fromkeys(counts.keys() & {"ctc", "spelling"}, 1)
         if "embedding" in counts and by_token:
             counts["embedding"] = _taught(batch).any(axis=-1).sum(axis=1)
         if "seaco" in counts:
@@ -96,7 +97,7 @@ class Paraformer(Network):
         return counts
 
     def loss_weights(self) -> Mapping[str, float]:
-        config = self.config
+        config, hotwords = self.config, self.config.hotwords
         if self.seaco is not None and (weight := config.seaco.decoder_weight) is not None:
             return {"seaco": 1.0} | ({"attention": weight} if weight else {})
         optional = {
@@ -104,6 +105,8 @@ class Paraformer(Network):
             "ctc": (self.ctc_head, config.ctc_weight),
             "timestamps": (self.timestamps, config.length_weight / 2),
             "embedding": (self.teacher, config.teacher.weight),
+            "guidance": (self.hotwords if hotwords.guidance_weight else None, hotwords.guidance_weight),
+            "spelling": (self.hotwords if hotwords.spelling_weight else None, hotwords.spelling_weight),
         }
         present = {name: weight for name, (part, weight) in optional.items() if part is not None}
         return {"attention": 1 - config.ctc_weight, "length": config.length_weight, **present}
@@ -118,16 +121,12 @@ class Paraformer(Network):
         labels, encoded = only_rows(batch.labels, kept), self.encode(batch.audio, keys)
         targets = with_last(labels, self.end) if config.predictor.predicts_end else labels
         targets = only_rows(targets, kept)
-        entries, bias = phrases.shared(hotwords), None
+        entries = phrases.shared(hotwords)
         if self.takes_hotwords and hotwords is None and (drawing := fold(keys, "spans")):
             entries = phrases.draw_hotwords(config.hotwords, labels, batch.other_labels, drawing)
-        if self.hotwords is not None:
-            bias = self.hotwords(self.hotwords.source(entries), fold(keys, "hotwords"))
-        decoded = self.teach(encoded, targets, bias, keys)
-        by_row = {
-            "attention": smoothed_divergence(decoded.logits, targets, config.label_smoothing),
-            "length": abs(targets.lengths - encoded.alphas.sum(axis=1)),
-        }
+        decoded, by_row = self._teach_with(entries, encoded, targets, keys)
+        by_row["attention"] = smoothed_divergence(decoded.logits, targets, config.label_smoothing)
+        by_row["length"] = abs(targets.lengths - encoded.alphas.sum(axis=1))
         if self.ctc_head is not None:
             by_row["ctc"] = ctc_loss(self.ctc_logits(encoded), labels, self.blank)
         if self.timestamps is not None:
@@ -148,6 +147,22 @@ class Paraformer(Network):
     def pictures(self, batch: Batch) -> Mapping[str, Images]:
         encoded, slots = self.encode(batch.audio, None), batch.labels.values.shape[1] + 2
         return {"cif": Images(cif.token_weights(encoded.frames.with_values(encoded.alphas), slots), "NHW")}
+
+    def _teach_with(
+        self, entries: phrases.Entries, encoded: Encoded, targets: Padded, keys: Keys | None
+    ) -> tuple[DecoderOutput, dict[str, Array]]:
+        """Runs the decoder as in training, and returns its output with the losses of any contextual bias."""
+        if self.hotwords is None:
+            return self.teach(encoded, targets, None, keys), {}
+        source, weights, by_row = self.hotwords.source(entries), self.loss_weights(), {}
+        decoded = self.teach(encoded, targets, self.hotwords(source, fold(keys, "hotwords")), keys)
+        assert decoded.queries is not None and isinstance(self.decoder, SanmDecoder)
+        if "guidance" in weights:
+            by_row["guidance"] = self.hotwords.guidance_loss(decoded.queries[-1], source, entries, targets)
+        if "spelling" in weights:
+            spelling = self.hotwords.spelling_loss(self.decoder, source, entries)
+            by_row["spelling"] = jnp.broadcast_to(spelling, targets.lengths.shape)
+        return decoded, by_row
 
     def _target_lengths(self, labels: Padded) -> Lengths:
         return labels.lengths + 1 if self.config.predictor.predicts_end else labels.lengths

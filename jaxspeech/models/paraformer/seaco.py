@@ -66,4 +66,6 @@ class Seaco(nnx.Module):
         layer = min(_RANKING_LAYER, self.config.decoder.layers - 1)
         _, best = jax.lax.top_k(self.decoder.attention_received(hidden, source, layer), self.config.shortlist)
         kept = jnp.pad(best, ((0, 0), (0, 1)), constant_values=entries - 1)
-        return KeyValues(source.projected[:, 0, kept], source.mask[0, kept])
+        # A list that is long only by its padding has been kept whole, so it needs no further entry.
+        listed = source.mask[0, kept].at[:, -1].set(source.mask.sum() > self.config.shortlist)
+        return KeyValues(source.projected[:, 0, kept], listed)

@@ -8,7 +8,7 @@ from typing import Any
 from jaxspeech.core.errors import InputError, located
 from jaxspeech.data.corpus import foreign_text
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS, folded
+from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS
 from jaxspeech.io.files import user_path
 from jaxspeech.text.arpa import format_arpa
 from jaxspeech.text.byte_pairs import BytePairTokenizer
@@ -20,7 +20,7 @@ from jaxspeech.text.normalizer import Normalizer
 from jaxspeech.text.phonemes import PhonemeTokenizer
 from jaxspeech.text.phones import PhoneTokenizer
 from jaxspeech.text.pieces import PieceTokenizer
-from jaxspeech.text.scripts import split_words
+from jaxspeech.text.scripts import folded, split_words
 from jaxspeech.text.stored_lm import LmWeights, StoredLm
 from jaxspeech.text.tokenizer import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from jaxspeech.text.tokenizer_json import JsonTokenizer

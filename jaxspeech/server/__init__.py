@@ -1,0 +1,1 @@
+"""`jaxspeech serve`: one model shared among many callers, over HTTP and WebSockets."""
