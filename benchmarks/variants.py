@@ -3,7 +3,7 @@
 import argparse
 import json
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +15,6 @@ import jaxspeech
 from jaxspeech.data.audio import read_audio
 from jaxspeech.data.manifest import read_manifest
 from jaxspeech.data.utterance import Utterance
-from jaxspeech.text.scoring import score
 
 _RATE = 16000
 _JOINED = {"train": 1500, "valid": 100, "test": 100}
@@ -78,31 +77,6 @@ def times(options: argparse.Namespace) -> None:
     print(f"the median start is {np.median(errors[:, 0]):.0f} ms late")
 
 
-def hotwords(options: argparse.Namespace) -> None:
-    """One list for all utterances: every word that is rare in training, whether it is spoken or not."""
-    seen = Counter(word for row in read_manifest(options.train).utterances for word in row.text.split())
-    rare, utterances = (
-        {word for word, count in seen.items() if count <= options.rare},
-        read_manifest(options.data).utterances,
-    )
-    spoken = sum(word in rare for utterance in utterances for word in utterance.text.split())
-    for listed in ([], sorted(rare)):
-        transcripts = jaxspeech.load(options.model, hotwords=listed).transcribe(
-            [row.audio for row in utterances]
-        )
-        found = sum(
-            word.word in rare
-            for pair in zip(utterances, transcripts, strict=True)
-            for _, word in _matches(*pair)
-        )
-        written = sum(word.word in rare for transcript in transcripts for word in transcript.words)
-        wer = score([row.text for row in utterances], [transcript.text for transcript in transcripts]).wer
-        print(
-            f"{len(listed)} hotwords: {found} of {spoken} rare words found, "
-            f"{written - found} false ones, WER {wer:.2f}%"
-        )
-
-
 def streaming(options: argparse.Namespace) -> None:
     recognizer = jaxspeech.load(options.model)
     clips = [read_audio(row.audio, _RATE) for row in read_manifest(options.data).utterances]
@@ -130,7 +104,6 @@ def main() -> None:
         join: ("clips", "output"),
         times: scored,
         streaming: scored,
-        hotwords: (*scored, "train"),
     }.items():
         command = commands.add_parser(run.__name__)
         command.set_defaults(run=run)
@@ -138,9 +111,6 @@ def main() -> None:
             command.add_argument(name, type=Path)
     commands.choices["join"].add_argument(
         "--thin", nargs="+", default=[], help="words to keep few training clips of"
-    )
-    commands.choices["hotwords"].add_argument(
-        "--rare", type=int, default=20, help="the most times that a rare word is in the training text"
     )
     options = parser.parse_args()
     options.run(options)

@@ -1,4 +1,4 @@
-"""Measures of LF-MMI and the lexicon search beyond `python -m benchmarks`. AN4 is that data's folder."""
+"""Measures of LF-MMI and the searches for words, beyond `python -m benchmarks`. AN4 is that data's folder."""
 
 import argparse
 import json
@@ -64,7 +64,7 @@ def decoding(folder: Path, options: argparse.Namespace) -> None:
     import jaxspeech
     from jaxspeech.data.audio import read_audio
     from jaxspeech.data.manifest import read_manifest
-    from jaxspeech.inference.search.options import WordOptions, choose_search
+    from jaxspeech.inference.search.options import SearchChooser, WordOptions
     from jaxspeech.models.zoo import open_model
     from jaxspeech.text.scoring import score
 
@@ -83,19 +83,24 @@ def decoding(folder: Path, options: argparse.Namespace) -> None:
         print(f"{name}: {speed:.0f} times real time, WER {wer:.2f}%")
 
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    bundle, began = open_model(MODEL), time.perf_counter()
-    search = choose_search(bundle, words=WordOptions(arpa))
-    print(f"loading: {time.perf_counter() - began:.1f} s")
-    began = time.perf_counter()
-    texts = [" ".join(span.word for span in search(row)[0].spans) for row in rows]
-    report("jaxspeech", time.perf_counter() - began, texts)
-    if options.peer_python:
-        (folder / "logits").write_bytes(
-            pickle.dumps((list(recognizer.tokens), [row.tolist() for row in rows]))
-        )
-        command = [options.peer_python, "-c", _PYCTCDECODE, folder / "logits", arpa]
-        seconds, *texts = subprocess.check_output(command, text=True).split("\n")[:-1]
-        report("pyctcdecode", float(seconds), texts)
+    (folder / "logits").write_bytes(pickle.dumps((list(recognizer.tokens), [row.tolist() for row in rows])))
+    bundle = open_model(MODEL)
+    choosers = {
+        method: SearchChooser(bundle, method, words=WordOptions(arpa)) for method in ("open", "lexicon")
+    }
+    for method, chooser in choosers.items():
+        began, _ = time.perf_counter(), chooser()
+        print(f"loading for the {method} search: {time.perf_counter() - began:.1f} s")
+    for method in ("open", "open", "open", "lexicon"):  # Each turn starts with empty caches.
+        search, began = choosers[method](), time.perf_counter()
+        texts = [" ".join(span.word for span in search(row)[0].spans) for row in rows]
+        report(f"the {method} search", time.perf_counter() - began, texts)
+        if options.peer_python and method == "open":
+            command = [options.peer_python, "-c", _PYCTCDECODE, folder / "logits", arpa]
+            seconds, *texts = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).split(
+                "\n"
+            )[:-1]
+            report("pyctcdecode", float(seconds), texts)
 
 
 def clipping(folder: Path, options: argparse.Namespace) -> None:

@@ -4,7 +4,6 @@ It runs on the host, and reads the letters that tokens spell, so every tokenisat
 """
 
 import bisect
-import heapq
 import itertools
 import math
 from collections import Counter
@@ -23,8 +22,12 @@ from jaxspeech.text.tokenizer import Tokenizer
 
 # A token is tried if it is within the first number of nats of its frame's best, and a hypothesis is kept
 # if it is within the second of the best. They were chosen on held-out speakers of AN4's training set.
-REACH, MARGIN = 10.0, 12.0
+REACH, MARGIN = 8.0, 10.0
+# Each letter of an unknown word costs this share of the known words' letter entropy. It is the least with
+# which the same speakers' WER was no worse than the lexicon search's.
+_ENTROPY_SHARE = 0.5
 _TOKENS_A_FRAME = 16
+_SCORE = itemgetter(0)
 _UNKNOWN = LexiconWord("", -1)
 
 # A hypothesis has its latest words, the letters of its unfinished word, and its last token, which may be the
@@ -40,8 +43,8 @@ class KnownWords:
         self.ids, self._words = ids, sorted(ids)
         self._unigrams = ngram.tables[0].probabilities[[ids[word] for word in self._words]] if ngram else None
         counts = np.array(list(Counter("".join(ids)).values()))
-        # An unknown word is taken to be spelt at random, so each letter costs the entropy of these words'.
-        self.letter_cost = -float(counts @ np.log(counts / counts.sum()) / counts.sum()) if ids else 0.0
+        entropy = -float(counts @ np.log(counts / counts.sum()) / counts.sum()) if ids else 0.0
+        self.letter_cost = _ENTROPY_SHARE * entropy
 
     def likeliest(self, prefix: str) -> LexiconWord | None:
         """Returns the word with the best unigram probability among those that start with `prefix`."""
@@ -97,7 +100,7 @@ class OpenSearch:
             gain, context = self._after_word(context, letters)
             endings.append((score - self._guess(letters) + gain + self._scores.ending(context), trace))
         texts: dict[tuple[str, ...], Found] = {}
-        for score, trace in sorted(endings, key=itemgetter(0), reverse=True):
+        for score, trace in sorted(endings, key=_SCORE, reverse=True):
             spans = self._tokenizer.words(tokens := _unwound(trace))
             texts.setdefault(tuple(span.word for span in spans), Found(score, tokens, spans))
             if len(texts) == (self.n_best or 1):
@@ -122,8 +125,8 @@ class OpenSearch:
                     score, state, tokens = score + gain, (later, spelt, token, longer), (trace, token)
                 if score >= floor and (state not in following or following[state][0] < score):
                     following[state], floor = (score, tokens, state), max(floor, score - margin)
-        kept = (each for each in following.values() if each[0] >= floor)
-        return heapq.nlargest(self._room, kept, key=itemgetter(0))
+        kept = [each for each in following.values() if each[0] >= floor]
+        return sorted(kept, key=_SCORE, reverse=True)[: self._room]
 
     def _after_token(
         self, context: Context, letters: str | None, token: int

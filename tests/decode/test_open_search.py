@@ -60,7 +60,7 @@ def by_brute_force(logits, ngram, hotword, weight, word_score, bonus):
         language = sum(ngram.score(tuple(ids[max(at - 2, 0) : at]), ids[at]) for at in range(1, len(ids)))
         unknown = "".join(word for word in words if word not in ngram.ids and word not in hotword)
         hits = sum(words[at : at + len(hotword)] == hotword for at in range(len(words)))
-        best[text] += weight * (language + len(unknown) * letters @ np.log(letters))
+        best[text] += weight * (language + len(unknown) / 2 * letters @ np.log(letters))
         best[text] += word_score * len(words) + bonus * len(hotword) * hits
     return sorted(best.items(), key=lambda pair: -pair[1])
 

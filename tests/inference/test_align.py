@@ -197,7 +197,15 @@ def test_a_cut_with_a_word_that_was_not_heard_is_doubtful():
     "case",
     with_variants(
         slow=["conformer0", "wav2vec20", "hybrid0", "paraformer0", "tdnn_lstm0", "transducer0", "whisper0"],
-        long=["wav2vec21", "hybrid1", "paraformer1", "tdnn_lstm1", "transducer1", "transducer2"],
+        long=[
+            "wav2vec21",
+            "hybrid1",
+            "paraformer1",
+            "paraformer2",
+            "tdnn_lstm1",
+            "transducer1",
+            "transducer2",
+        ],
     ),
 )
 def test_every_family_gives_ordered_times_that_ignore_padding(case, monkeypatch):

@@ -46,7 +46,7 @@ _WITH_SEACO = replace(
     streaming=config.StreamingConfig(),
     hotwords=replace(_WITH_SANM.hotwords, enabled=False),
     timestamps=config.TimestampsConfig(True),
-    seaco=config.SeacoConfig(True, config.SeacoDecoderConfig(2, 2, 16, taps=3), shortlist=2),
+    seaco=config.SeacoConfig(True, config.SeacoDecoderConfig(1, 2, 32, taps=3), shortlist=2),
 )
 
 FAMILY = Family(

@@ -66,7 +66,8 @@ def test_text_times_and_logits_are_funasrs_for_each_clip_alone(folder, clips, ho
 
     biased, plain = jax.device_get(jax.jit(logits)(bundle.parameters, Padded.from_rows(clips)))
     for row, wanted in enumerate(seen):
-        assert_near(jax.nn.log_softmax(biased.values[row, : biased.lengths[row]]), wanted[0], "logits")
+        found = jax.nn.log_softmax(biased.values[row, : biased.lengths[row]])
+        assert_near(found[:, 3:8], wanted[0, :, 3:8], "the logits of the tokens that are not suppressed")
     written = (biased.values != plain.values).any(axis=-1)[biased.mask]
     assert written.any() == bool(hotwords) and not written.all()
 
