@@ -27,7 +27,8 @@ NOT_RUN = {
     "tensorboard *": "serves until it is stopped",
     "jupyter lab *": "serves until it is stopped",
     "python -m tests.fuzz *": "needs atheris, and minutes",
-    "python -m examples.diffusion": "takes minutes, or needs a model; tests/examples runs each command",
+    "jaxspeech serve *": "serves until it is stopped; tests/server starts it",
+    "python -m examples.diffusion*": "takes minutes, or needs a model; tests/examples runs each command",
     "jaxspeech * --distributed*": "needs a cluster and a bucket",
     "jaxspeech doctor": "takes minutes; tests/cli/test_doctor.py runs its checks",
     "python -m benchmarks.h100 *": "needs JAX's CUDA plug-in, and minutes",
@@ -38,6 +39,7 @@ NOT_RUN = {
 # By a piece of their text.
 PYTHON_RUN_ELSEWHERE = {
     "check_model(Frames())": "tests/docs/test_claims.py",
+    "openai.OpenAI(": "tests/server/test_api.py",
     "by_shard_map": "tests/docs/test_claims.py",
     "# 70 + 35": "tests/docs/test_claims.py",
     "class Regression": "tests/docs/test_claims.py",

@@ -1,5 +1,7 @@
 import logging
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from jaxspeech.core.policy import Precision
 from jaxspeech.decode.greedy import with_hotwords
 from jaxspeech.inference.search.options import choose_search
 from jaxspeech.models.paraformer.config import HotwordsConfig, StreamingConfig
-from jaxspeech.models.paraformer.phrases import draw_hotwords
+from jaxspeech.models.paraformer.phrases import draw_hotwords, occurrences
 from jaxspeech.text.hotwords import read_hotwords
 from tests.models.paraformer.small import small_bundle
 
@@ -77,3 +79,50 @@ def test_a_list_or_a_file_as_people_save_it(tmp_path):
     assert read_hotwords(str(tmp_path / "my words")) == ["new york", "魔搭"]
     with pytest.raises(InputError, match=r"missing\.txt: cannot be read"):
         read_hotwords("missing.txt")
+
+
+def test_occurrences_are_those_of_a_search_by_hand():
+    generator = np.random.default_rng(0)
+    labels = Padded(generator.integers(3, size=(50, 9), dtype=np.int32), np.arange(50, dtype=np.int32) % 10)
+    entries = generator.integers(3, size=(50, 4, 3), dtype=np.int32)
+    entries[np.arange(3) >= generator.integers(4, size=(50, 4, 1))] = -1
+    expected = np.zeros((50, 9, 4), bool)
+    for row, entry, at in np.ndindex(50, 4, 9):
+        phrase = [token for token in entries[row, entry] if token >= 0]
+        if list(labels.values[row, : labels.lengths[row]][at : at + len(phrase)]) == phrase:
+            expected[row, at : at + len(phrase), entry] = True
+    np.testing.assert_array_equal(jax.jit(occurrences)(entries, labels), expected)
+
+
+def test_attention_gets_a_gradient_from_guidance_while_the_bias_is_still_zero():
+    bundle, labels = small_bundle(), Padded.from_rows([np.int32([3, 4, 5])])
+    bundle.parameters["hotwords.mix.kernel"] *= 0
+    entries, stream = (
+        np.int32([[[4, 5], [6, -1]]]),
+        np.random.default_rng(0).standard_normal((1, 3, 16), np.float32),
+    )
+
+    def losses(parameters):
+        model = bundle.structure().bind(parameters)
+        source = model.hotwords.source(entries)
+        weights = model.hotwords.attention.log_weights(model.hotwords.norm(stream), source)
+        guidance = model.hotwords.guidance_loss(stream, source, entries, labels)[0]
+        spelling = model.hotwords.spelling_loss(model.decoder, source, entries)[0]
+        return jnp.stack([model.hotwords(source, None)(stream, stream).sum(), guidance, spelling]), (
+            guidance,
+            weights,
+        )
+
+    gradients, (guidance, weights) = jax.jit(jax.jacrev(losses, has_aux=True))(bundle.parameters)
+    assert [bool(each.any()) for each in gradients["hotwords.attention.query.kernel"][:2]] == [False, True]
+    assert gradients["hotwords.mix.kernel"][2].any()
+    assert guidance == pytest.approx(-weights[0, [0, 1, 2], :, [2, 0, 0]].mean(axis=-1).sum(), rel=1e-5)
+
+
+@pytest.mark.long
+def test_the_hotwords_of_a_call_give_what_those_of_loading_do(clip):
+    bundle, words = small_bundle(streaming=StreamingConfig()), ["一丁", "七"]
+    loaded = Recognizer(bundle, Precision(), search=choose_search(bundle, hotwords=words))
+    plain = Recognizer(bundle, Precision())
+    assert plain.transcribe([clip], 16000, hotwords=words) == loaded.transcribe([clip], 16000)
+    assert loaded.transcribe([clip], 16000, hotwords=[]) == plain.transcribe([clip], 16000)
