@@ -49,12 +49,12 @@ class Recognizer:
         search: AnySearch | None = None,
         find_speech: bool | None = None,
         devices: int | None = None,
-        _chooser: SearchChooser | None = None,
+        chooser: SearchChooser | None = None,
     ) -> None:
         bare = replace(bundle, parameters={})
         if search is None:
             search = choose_search(bare) if isinstance(bundle.config, WhisperConfig) else Search()
-        with_hotwords = _chooser or partial(choose_search, bare, None, None)
+        with_hotwords = chooser or partial(choose_search, bare, None, None)
         self._pipeline = pipeline = Pipeline(bare, precision, by_row, search, with_hotwords, find_speech)
         self._structure, self._tokenizer, self._search = pipeline.structure, bundle.tokenizer, search
         self._embedder = Embedder(pipeline.structure)

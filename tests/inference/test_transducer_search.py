@@ -8,6 +8,7 @@ import pytest
 from jaxspeech.core.errors import InputError
 from jaxspeech.core.model import Search
 from jaxspeech.core.policy import Precision
+from jaxspeech.decode.open_search import OpenSearch
 from jaxspeech.decode.transducer.ngram import DEFAULT_WEIGHTS
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.search.options import choose_search
@@ -78,9 +79,8 @@ def test_options_that_cannot_apply_are_refused(options, message):
         choose_search(BUNDLE, **options)
 
 
-def test_hotwords_alone_on_the_ctc_head_say_what_to_add():
-    with pytest.raises(InputError, match="add --lm"):
-        choose_search(replace(BUNDLE, config=FAMILY.examples[2]), hotwords=["ab"])
+def test_hotwords_alone_on_the_ctc_head_choose_the_open_search():
+    assert isinstance(choose_search(replace(BUNDLE, config=FAMILY.examples[2]), hotwords=["ab"]), OpenSearch)
 
 
 @pytest.mark.slow

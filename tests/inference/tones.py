@@ -40,7 +40,7 @@ def recognizer(tokenizer=TOKENIZER):
     """The hotwords of a call can outweigh one wrong letter."""
     bundle = Bundle(_FAMILY, None, tokenizer, {})
     return Recognizer(
-        bundle, Precision.parse("f32"), _chooser=SearchChooser(bundle, words=WordOptions(hotword_score=26))
+        bundle, Precision.parse("f32"), chooser=SearchChooser(bundle, words=WordOptions(hotword_score=26))
     )
 
 

@@ -118,12 +118,14 @@ def test_whisper_takes_a_language_a_prompt_and_a_task_for_each_request():
 
 
 def test_callers_share_batches_but_not_hotwords(running):
-    requests = [("abc", ""), ("bad", ""), ("fad", ""), ("fedcab", "fedcad"), ("cab", ""), ("dab", "")]
+    requests = [("abc", ""), ("bad", ""), ("fad", ""), ("fed cab", "fedcab"), ("cab", ""), ("dab", "")]
     with held(running) as (gate, batches), ThreadPoolExecutor(6) as pool:
         answers = []
         for word, hotwords in requests:
             answers.append(
-                pool.submit(post, running, clip(word), data={"hotwords": hotwords} if hotwords else {})
+                pool.submit(
+                    post, running, clip(*word.split()), data={"hotwords": hotwords} if hotwords else {}
+                )
             )
             until(lambda: batches and len(running.service.shared.lanes[0]) == len(answers) - 1)
         gate.set()
@@ -131,12 +133,14 @@ def test_callers_share_batches_but_not_hotwords(running):
             "abc",
             "bad",
             "fad",
-            "fedcad",
+            "fedcab",
             "cab",
             "dab",
         ]
     assert list(map(len, batches)) == [1, 4, 1]
-    assert running.service.recognizer.transcribe([clip("fedcab")], hotwords=["fedcad"])[0].text == "fedcad"
+    assert (
+        running.service.recognizer.transcribe([clip("fed", "cab")], hotwords=["fedcab"])[0].text == "fedcab"
+    )
 
 
 def test_a_short_recording_goes_before_the_waiting_pieces_of_a_long_one(running):

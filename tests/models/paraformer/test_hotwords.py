@@ -116,7 +116,9 @@ def test_attention_gets_a_gradient_from_guidance_while_the_bias_is_still_zero():
     gradients, (guidance, weights) = jax.jit(jax.jacrev(losses, has_aux=True))(bundle.parameters)
     assert [bool(each.any()) for each in gradients["hotwords.attention.query.kernel"][:2]] == [False, True]
     assert gradients["hotwords.mix.kernel"][2].any()
-    assert guidance == pytest.approx(-weights[0, [0, 1, 2], :, [2, 0, 0]].mean(axis=-1).sum(), rel=1e-5)
+    np.testing.assert_allclose(
+        guidance, -np.array(weights)[0, [0, 1, 2], :, [2, 0, 0]].mean(axis=-1).sum(), 1e-5
+    )
 
 
 @pytest.mark.long
