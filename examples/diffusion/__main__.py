@@ -99,7 +99,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    parser, arguments = _parser(), sys.argv[1:] if arguments is None else arguments
+    options, rest = parser.parse_known_args(arguments)
+    if options.run is not _demo and arguments[0].startswith("-"):
+        parser.error(f"{arguments[0]} is for the demonstration; a command's options come after its name")
+    if rest and (options.run is not _train or not all("=" in each[1:] and each[0] != "-" for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse leaves out the settings that follow an option.
+        options.settings += map(_setting, rest)
     logging.basicConfig(format="%(message)s", force=True)
     logging.getLogger("jaxspeech").setLevel(logging.INFO)
     try:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,17 @@ from examples.diffusion.files import reading
 from examples.diffusion.tokenizer import ClipTokenizer
 from jaxspeech import InputError
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+_log = logging.getLogger(__name__)
+
+_TABLES = ("metadata.csv", "metadata.jsonl")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
 
 class CaptionedImages(Sequence[Any]):
     """The images of a folder, each cut to a square of `size` pixels around its centre when it is needed."""
 
     def __init__(self, folder: Path, tokenizer: ClipTokenizer, size: int) -> None:
-        if not (rows := list(_rows(folder))):
+        if not (rows := _rows(folder)):
             raise InputError(f"{folder}: has no images")
         for path, _, where in rows:
             with reading(path if where == str(path) else f"{where}: {path}"):
@@ -47,29 +51,44 @@ def _as_seen(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
-def _rows(folder: Path) -> Iterator[tuple[Path, str, str]]:
-    """Yields each image's path, its caption, and the place to name in a message about them."""
-    with reading(folder):
-        files = {path.name.lower(): path for path in folder.iterdir()}
-    if table := files.get("metadata.jsonl") or files.get("metadata.csv"):
-        for where, row in _table(table):
-            name, caption = row.get("file_name"), row.get("text", row.get("caption"))
-            if not (isinstance(name, str) and isinstance(caption, str)):
-                raise InputError(f"{where}: needs a file_name, and a text or a caption")
-            yield folder / name.strip(), caption, where
-        return
-    visible = [
-        path
-        for path in folder.rglob("*")
-        if not any(part[0] == "." for part in path.relative_to(folder).parts)
-    ]
-    captions = {path.with_suffix(""): path for path in visible if path.suffix.lower() == ".txt"}
-    for path in sorted(path for path in visible if path.suffix.lower() in _SUFFIXES):
-        if (caption := captions.get(path.with_suffix(""))) is None:
+def _rows(folder: Path) -> list[tuple[Path, str, str]]:
+    """Returns each image's path, its caption, and the place to name in a message about them."""
+    files = sorted(_visible_files(folder))
+    tables = [path for path in files if path.parent == folder and path.name.lower() in _TABLES]
+    images = [path for path in files if path.suffix.lower() in _SUFFIXES]
+    if tables:
+        rows, unused = list(_listed(tables[-1])), set(images)
+        unused -= {path for path, _, _ in rows}
+    else:
+        captions = {path.with_suffix(""): path for path in files if path.suffix.lower() == ".txt"}
+        if bare := [path for path in images if path.with_suffix("") not in captions]:
             raise InputError(
-                f"{path}: has no caption; write it in {path.stem}.txt, or list all in metadata.jsonl"
+                f"{bare[0]}: has no caption; write it in {bare[0].stem}.txt, or in metadata.jsonl"
             )
-        yield path, _text(caption).strip(), str(path)
+        rows = [(path, _text(captions[path.with_suffix("")]).strip(), str(path)) for path in images]
+        unused = set(captions.values()) - {captions[path.with_suffix("")] for path in images}
+    if unused:
+        cause = f"are not in {tables[-1].name}" if tables else "have no image of a known kind beside them"
+        _log.warning("%d file(s) %s, and are left out, first %s", len(unused), cause, min(unused))
+    return rows
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    with reading(folder):
+        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    for path in entries:
+        if not path.is_dir():
+            yield path
+        elif not folder.resolve().is_relative_to(path.resolve()):  # A link may lead back up.
+            yield from _visible_files(path)
+
+
+def _listed(table: Path) -> Iterator[tuple[Path, str, str]]:
+    for where, row in _table(table):
+        name, caption = row.get("file_name"), row.get("text", row.get("caption"))
+        if not (isinstance(name, str) and isinstance(caption, str)):
+            raise InputError(f"{where}: needs a file_name, and a text or a caption")
+        yield table.parent / name.strip(), caption, where
 
 
 def _table(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -16,7 +16,7 @@ from examples.diffusion.model import Config, Sampling, StableDiffusion
 from examples.diffusion.tokenizer import ClipTokenizer
 from examples.diffusion.weights import write_adapter
 
-# These follow diffusers' own LoRA script, and switch every summary on.
+# The rank, the targets and the rates are those of diffusers' own LoRA script. Every summary is on.
 SETTINGS = {
     "output": "runs/diffusion_lora",
     "data.batch_rows": 1,
@@ -56,7 +56,13 @@ def train(
     folder: Path, images: Path, settings: Mapping[str, Any], drawing: Drawing, valid: Path | None = None
 ) -> jaxspeech.Fitted[StableDiffusion]:
     """Adapts the model in `folder`. The run's folder also gets the samples, and the adapter for diffusers."""
-    config, settings = read_config(folder), SETTINGS | dict(settings)
+    by_epochs = {"train.steps": None} if "train.epochs" in settings else {}
+    config, settings = read_config(folder), SETTINGS | by_epochs | dict(settings)
+    targets = [targets] if isinstance(targets := settings["lora.targets"], str) else targets
+    if not all(str(each).startswith(("unet", "text_encoder")) for each in targets or [""]):
+        raise jaxspeech.InputError(
+            "diffusers adapts no VAE, so each of lora.targets must start with unet or text_encoder"
+        )
     if settings.get("lora.full") or not settings["lora.rank"]:
         raise jaxspeech.InputError(
             "diffusers loads only low-rank weights; keep lora.rank, and set no lora.full"

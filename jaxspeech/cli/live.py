@@ -3,10 +3,13 @@
 import json
 import logging
 import shutil
+import signal
 import sys
+import threading
 import wave
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jaxspeech.cli.decoding import open_recognizer
@@ -81,11 +84,15 @@ def _sound_format(source: Any, sample_rate: int | None) -> tuple[int, int]:
 
 def _chunks(source: Any) -> Iterator[bytes]:
     """Yields what has arrived, without waiting for more. Ctrl-C ends the audio, and not the command."""
-    try:
-        while chunk := source.read1(_CHUNK_BYTES):
-            yield chunk
-    except KeyboardInterrupt:
-        return
+    interrupted = threading.Event()
+    with suppress(KeyboardInterrupt):
+        while not interrupted.is_set() and (chunk := source.read1(_CHUNK_BYTES)):
+            # While the chunk is being decoded, an exception would lose the open utterance.
+            usual = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+            try:
+                yield chunk
+            finally:
+                signal.signal(signal.SIGINT, usual)
 
 
 def _show(result: "Result", kind: str, escaped: Callable[[str], str]) -> None:
@@ -99,5 +106,7 @@ def _show(result: "Result", kind: str, escaped: Callable[[str], str]) -> None:
             else ""
         )
         print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
+    if result.failure:
+        _log.warning("%.1f to %.1f s failed: %s", result.start, result.end, result.failure)
     if result.type == "final" and result.text:
         print(escaped(result.text), flush=True)

@@ -37,6 +37,8 @@ def run(options: Namespace) -> int:
 
     if options.sequential:
         raise InputError("--sequential is not for serve, as one long recording would hold up all the others")
+    if options.task:
+        raise InputError("--task is not for serve, as each route has its own")
     if (key := os.environ.get(_KEY_VARIABLE)) is not None and not key.strip():
         raise InputError(f"{_KEY_VARIABLE} is empty; unset it to serve without a key")
     limits = Limits(options.max_megabytes, options.max_seconds, options.max_requests, options.max_streams)

@@ -25,8 +25,8 @@ def add_subtitle_options(parser: ArgumentParser) -> None:
     add("--subtitle-style", choices=("broadcast", "simple"), default="broadcast", help=text)
     add("--cue-lines", type=int, choices=(1, 2), help="the most lines in a cue (default: 2)")
     add("--line-width", metavar="N", type=positive, help="the most columns in a line (default: 42)")
-    add("--min-cue-seconds", metavar="S", type=positive_number, help="a cue's least time (default: 0.83)")
-    add("--max-cue-seconds", metavar="S", type=positive_number, help="a cue's most time (default: 7)")
+    add("--min-cue-seconds", metavar="S", type=positive_number, help="the least duration (default: 0.83)")
+    add("--max-cue-seconds", metavar="S", type=positive_number, help="the greatest duration (default: 7)")
     add("--reading-speed", metavar="N", type=positive_number, help="characters a second (default: 17)")
     add("--cue-pause", metavar="S", type=positive_number, help="a pause that always ends a cue (default: 1)")
 

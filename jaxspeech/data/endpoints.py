@@ -1,5 +1,6 @@
 """Cuts live audio into utterances as it arrives, by detecting where speech starts and ends."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,6 +17,8 @@ USUAL_PAUSE_SECONDS = 0.5
 _ABOVE_FLOOR, _FLOOR_FRAMES, _ONSET_FRAMES = 4.0, 3 * RATE // HOP, 3
 # The detector is late on soft sounds, so an utterance starts this many frames before it is noticed.
 _LEAD_FRAMES = 20
+# Audio may begin in the middle of speech, so in its first half second the floor is taken to be quiet.
+_FIRST_FLOOR, _FIRST_FRAMES = 1e-6, RATE // HOP // 2
 _LONGEST_FRAMES = int(LONGEST_PIECE_SECONDS * RATE / HOP)
 _SILENCE = 1e-10
 
@@ -67,7 +70,8 @@ class Endpointer:
     def _listen(self, frame: np.ndarray) -> None:
         self._powers.append(power := float(frame.var()) + _SILENCE)
         is_voice = self._detector.predict_f32(frame.clip(-1, 1)) > VOICED
-        if is_voice and power > _ABOVE_FLOOR * min(self._powers):
+        floor = min(min(self._powers), _FIRST_FLOOR if self._frames < _FIRST_FRAMES else math.inf)
+        if is_voice and power > _ABOVE_FLOOR * floor:
             self._voiced, self._unvoiced = self._voiced + 1, 0
         else:
             self._voiced, self._unvoiced = 0, self._unvoiced + 1

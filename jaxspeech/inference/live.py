@@ -20,16 +20,20 @@ from jaxspeech.inference.transcript import Transcript, Word
 
 @dataclass(frozen=True)
 class Result:
-    """The text of one utterance so far, with times from the start of the stream. A final one is its last."""
+    """The text of one utterance so far, with times from the start of the stream. A final one is its last.
+
+    `failure` says why the text is unsound, if it is.
+    """
 
     type: Literal["partial", "final"]
     text: str
     start: float
     end: float
     words: tuple[Word, ...]
+    failure: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 class Listener:
@@ -71,14 +75,20 @@ class Utterance:
         self._text = text
         if stretch.is_last:
             self.stream, self._held, self._text, self._length = None, [], "", 0
-        if not (text or before) or (text == before and not stretch.is_last):
+        failure = next((each.reason for each in transcript.notices if each.kind == "failed"), None)
+        if not (text or before or failure) or (text == before and not stretch.is_last):
             return None
         start = stretch.began
         words = tuple(
             replace(w, start=round(start + w.start, 3), end=round(start + w.end, 3)) for w in transcript.words
         )
         return Result(
-            "final" if stretch.is_last else "partial", text, start, round(start + length / RATE, 3), words
+            "final" if stretch.is_last else "partial",
+            text,
+            start,
+            round(start + length / RATE, 3),
+            words,
+            failure,
         )
 
 

@@ -46,7 +46,7 @@ class Past(NamedTuple):
 
 
 class DotProductAttention(PolicyModule):
-    """Multi-head attention with no weights of its own, whose memory is linear in the sequence length."""
+    """Multi-head attention with no weights of its own, which never holds all of a long sequence's scores."""
 
     def __init__(self, heads: int, causal: bool = False) -> None:
         self._heads, self._causal = heads, causal

@@ -14,8 +14,8 @@ from jaxspeech.ops.product import linear
 class Convolution(Linear):
     """A square convolution, as a linear layer on patches, so that it follows the policy and takes LoRA.
 
-    The kernel's rows are ordered (row, column, channel). `padding` is the zeros before and after each axis,
-    and by default keeps the size at a stride of 1.
+    The kernel's rows are ordered (row, column, channel). `padding` is the zeros on each side, or those
+    before and after, and by default keeps the size at a stride of 1.
     """
 
     def __init__(
@@ -24,11 +24,13 @@ class Convolution(Linear):
         outputs: int,
         size: int = 3,
         stride: int = 1,
-        padding: tuple[int, int] | None = None,
+        padding: int | tuple[int, int] | None = None,
         bias: bool = True,
     ) -> None:
         super().__init__(size * size * inputs, outputs, bias)
-        self.size, self._stride, self._padding = size, stride, padding or ((size - 1) // 2, size // 2)
+        padding = ((size - 1) // 2, size // 2) if padding is None else padding
+        self.size, self._stride = size, stride
+        self._padding = (padding, padding) if isinstance(padding, int) else padding
 
     def __call__(
         self, inputs: Float32[Array, "batch height width input"]

@@ -1,12 +1,12 @@
 """Decodes the recordings of many callers on one device, in shared batches, with short recordings first."""
 
-import bisect
 import itertools
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from jaxspeech.core.parameters import Parameters
@@ -14,11 +14,12 @@ from jaxspeech.inference.pipeline import Pipeline, Task
 from jaxspeech.inference.recordings.joins import Decoded
 from jaxspeech.inference.windows.slots import Job
 
-# However many short recordings arrive, a piece of a long one waits for no more than about this long.
+# A piece is overdue once it has waited as long as its recording lasts, or this long.
 _LONGEST_WAIT_SECONDS = 30.0
 
 
 class _Waiting(NamedTuple):
+    seconds: float
     due: float
     work: Any
     done: Future[Sequence[Decoded]]
@@ -37,6 +38,7 @@ class Lane:
         self.parameters, self.callers = parameters, 0
         self._pipeline, self._on_device, self._on_batch = pipeline, on_device, on_batch
         self._waiting, self._changed, self._is_closed = list[_Waiting](), threading.Condition(), False
+        self._serves_overdue = False
         self._thread = threading.Thread(target=self._work, name="jaxspeech-lane", daemon=True)
         self._thread.start()
 
@@ -44,10 +46,10 @@ class Lane:
         return len(self._waiting)
 
     def submit(self, work: Task | Job, seconds: float) -> Future[Sequence[Decoded]]:
-        """Queues work on a recording of `seconds`. It gives way to shorter ones that come soon after it."""
-        entry = _Waiting(time.monotonic() + min(seconds, _LONGEST_WAIT_SECONDS), work, Future())
+        """Queues work on a recording of `seconds`. Shorter recordings go first, until it is overdue."""
+        entry = _Waiting(seconds, time.monotonic() + min(seconds, _LONGEST_WAIT_SECONDS), work, Future())
         with self._changed:
-            bisect.insort(self._waiting, entry, key=lambda each: each.due)
+            self._waiting.append(entry)
             self._changed.notify()
         return entry.done
 
@@ -80,7 +82,7 @@ class Lane:
     ) -> list[_Waiting]:
         """Removes from the queue the work that `choose` picks by position, but for any that was cancelled."""
         with self._changed:
-            live = [each for each in self._waiting if not each.done.cancelled()]
+            live = self._in_order([each for each in self._waiting if not each.done.cancelled()])
             chosen = set(choose([each.work for each in live])) if live else ()
             self._waiting = [each for index, each in enumerate(live) if index not in chosen]
         taken = [live[index] for index in sorted(chosen) if live[index].done.set_running_or_notify_cancel()]
@@ -88,6 +90,14 @@ class Lane:
             started.add(each.done)
             each.done.add_done_callback(started.discard)
         return taken
+
+    def _in_order(self, waiting: list[_Waiting]) -> list[_Waiting]:
+        """Puts the shortest recording first. Overdue work gets every other turn, so that neither starves."""
+        now = time.monotonic()
+        self._serves_overdue = not self._serves_overdue and any(each.due < now for each in waiting)
+        return sorted(
+            waiting, key=attrgetter("due") if self._serves_overdue else attrgetter("seconds", "due")
+        )
 
     def _run_batch(self, started: set[Future[Any]]) -> None:
         def batch_of_first(tasks: list[Task]) -> list[int]:

@@ -1,6 +1,7 @@
 """The server's routes, as a Starlette application."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Coroutine
 from functools import partial
@@ -21,7 +22,11 @@ from jaxspeech.server.live import live
 from jaxspeech.server.refusals import CALLER_LEFT, Refusal, as_refusal
 from jaxspeech.server.service import Service
 from jaxspeech.server.uploads import checked_seconds, received
+from jaxspeech.text.quoting import quote
 
+_log = logging.getLogger(__name__)
+
+_MOST_NAMED = 20
 _ROUTES = {"transcriptions": "transcribe", "translations": "translate"}
 _READ = re.compile(r"model|language|prompt|response_format|stream|(hotwords|timestamp_granularities)(\[\])?")
 
@@ -76,17 +81,21 @@ async def _counted(service: Service, route: str, request: Request) -> Response:
 async def _transcribe(service: Service, route: str, request: Request) -> Response:
     async with received(request, service) as upload:
         wanted, task = Wanted.of(upload.fields), _ROUTES[route]
-        choices, unused = await service.choices(upload.fields, task)
+        method, unused = await service.method_for(upload.fields, task)
         try:
             seconds = await checked_seconds(upload, service)
             transcript = await _unless_dropped(
-                request, service.shared.transcribe(upload.path, seconds, choices)
+                request, service.shared.transcribe(upload.path, seconds, method)
             )
         except InputError as error:
             raise upload.refusal(error) from error
     response = await service.shared.off_loop(wanted.answer, transcript, seconds, task, service.style)
     if ignored := [*unused, *_unread(upload.fields)]:
         response.headers["X-Ignored-Fields"] = ", ".join(ignored)
+    if failed := [each for each in transcript.notices if each.kind == "failed"]:
+        spans = ", ".join(f"{each.start:.1f}-{each.end:.1f}" for each in failed[:_MOST_NAMED])
+        response.headers["X-Failed-Seconds"] = spans
+        _log.warning("audio %s: %s s failed: %s", quote(upload.name), spans, failed[0].reason)
     service.metrics.audio.labels(route).inc(seconds)
     return response
 
@@ -111,7 +120,7 @@ async def _unless_dropped(request: Request, work: Coroutine[Any, Any, Transcript
 
 
 def _unread(fields: ImmutableMultiDict[str, str]) -> list[str]:
-    """Returns a few names of fields that change nothing, made safe for a header. Zero is our temperature."""
+    """Names the fields that change nothing, safely for a header. A temperature of 0 is what is used."""
     names = [name for name in fields if not _READ.fullmatch(name)]
     names = [name for name in names if name != "temperature" or fields[name].strip("0. ")]
-    return [re.sub(r"[^\w\[\]]", "_", name[:40], flags=re.ASCII) for name in names[:10]]
+    return [re.sub(r"[^\w\[\]]", "_", name[:40], flags=re.ASCII) for name in names[:_MOST_NAMED]]

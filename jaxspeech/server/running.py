@@ -24,8 +24,17 @@ _POLL_SECONDS = 0.02
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
-        quiet = {"log_config": None, "log_level": "error", "access_log": False, "lifespan": "off"}
-        super().__init__(uvicorn.Config(application(service), ws_max_size=_MESSAGE_BYTES, **quiet))  # type: ignore[arg-type]
+        config = uvicorn.Config(
+            application(service),
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            lifespan="off",
+            ws_max_size=_MESSAGE_BYTES,
+            # A pong waits behind unread audio, so a timeout would kill any stream that sends ahead.
+            ws_ping_interval=None,
+        )
+        super().__init__(config)
         self._service = service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -44,6 +53,8 @@ class Server(uvicorn.Server):
         while self._service.open["streams"] and not self.force_exit:
             await asyncio.sleep(_POLL_SECONDS)
         await super().shutdown(sockets)
+        if self.force_exit:  # uvicorn would print a traceback for each request that is now cancelled.
+            logging.getLogger("uvicorn.error").disabled = True
 
 
 @contextmanager

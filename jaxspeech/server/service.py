@@ -5,6 +5,7 @@ import hmac
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,15 +13,16 @@ from starlette.datastructures import ImmutableMultiDict
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.endpoints import USUAL_PAUSE_SECONDS
+from jaxspeech.inference.pipeline import Method
 from jaxspeech.inference.recognizer import Recognizer
 from jaxspeech.inference.subtitles.cues import Style
-from jaxspeech.inference.windows.options import WindowOptions
+from jaxspeech.inference.windows.options import WindowOptions, WindowSearch
 from jaxspeech.server.metrics import Metrics
 from jaxspeech.server.refusals import Refusal
-from jaxspeech.server.sharing import Choices, SharedRecognizer
+from jaxspeech.server.sharing import SharedRecognizer
 from jaxspeech.text.hotwords import split_hotwords
 
-_MOST_HOTWORDS, _LONGEST_HOTWORD, _LONGEST_PROMPT = 1000, 100, 10_000
+_MOST_HOTWORDS, _LONGEST_HOTWORD = 1000, 100
 
 
 class Limits(NamedTuple):
@@ -79,29 +81,29 @@ class Service:
         finally:
             self.open[kind] -= 1
 
-    async def choices(
+    async def method_for(
         self, fields: ImmutableMultiDict[str, str], task: str | None
-    ) -> tuple[Choices, list[str]]:
+    ) -> tuple[Method, list[str]]:
         """Returns how to decode for a caller, and the fields that this model has no use for.
 
         Many clients always send a language or a prompt, so a model that takes neither does not refuse them.
         """
         given = {name: fields[name] for name in ("language", "prompt") if fields.get(name, "").strip()}
-        hotwords = None
-        if lists := [text for name in ("hotwords", "hotwords[]") for text in fields.getlist(name)]:
-            hotwords = split_hotwords("\n".join(lists))
-            if len(hotwords) > _MOST_HOTWORDS or any(len(each) > _LONGEST_HOTWORD for each in hotwords):
-                limit = f"{_MOST_HOTWORDS} hotwords of {_LONGEST_HOTWORD} characters, parted by commas"
-                raise Refusal(400, f"the limit is {limit}", field="hotwords")
-        if len(given.get("prompt", "")) > _LONGEST_PROMPT:
-            raise Refusal(400, f"the prompt is over {_LONGEST_PROMPT} characters", field="prompt")
+        hotwords = split_hotwords("\n".join([*fields.getlist("hotwords"), *fields.getlist("hotwords[]")]))
+        if len(hotwords) > _MOST_HOTWORDS or any(len(each) > _LONGEST_HOTWORD for each in hotwords):
+            limit = f"{_MOST_HOTWORDS} hotwords of {_LONGEST_HOTWORD} characters, parted by commas"
+            raise Refusal(400, f"the limit is {limit}", field="hotwords")
         if task == "translate" and not self.shared.is_whisper:
             raise Refusal(400, "this model cannot translate; that needs Whisper")
-        options = WindowOptions(given.get("language"), task, given.get("prompt"))
         try:
-            choices = await self.shared.choices(
-                hotwords, options if self.shared.is_whisper else WindowOptions()
-            )
+            method = await self.shared.method(hotwords or None)
+            if not isinstance(method, WindowSearch):
+                return method, list(given)
+            method = method.for_recording(WindowOptions(given.get("language"), task))
+            prompt = await self.shared.off_loop(method.tokenizer.encode, given.get("prompt", ""))
         except InputError as error:
             raise Refusal(400, str(error)) from error
-        return choices, [] if self.shared.is_whisper else list(given)
+        # Clients send all the text so far as the prompt, and count on OpenAI's keeping only its end.
+        excess = max(len(method.hotwords) + len(prompt) - method.controls.longest_prompt, 0)
+        method = replace(method, prompt=tuple(prompt[excess:])) if prompt else method
+        return method, ["the start of prompt"] if excess else []

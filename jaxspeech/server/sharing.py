@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -18,20 +18,13 @@ from jaxspeech.inference.pipeline import Method
 from jaxspeech.inference.recognizer import Recognizer, pipeline_of
 from jaxspeech.inference.recordings.joins import Decoded
 from jaxspeech.inference.transcript import Transcript
-from jaxspeech.inference.windows.options import WindowOptions, WindowSearch
+from jaxspeech.inference.windows.options import WindowOptions
 from jaxspeech.server.lanes import Lane, is_work
 
 # A recording has up to this many pieces in a lane at once, so that alone it still fills a batch.
 _PIECES_AHEAD = {"cpu": 4}
 _ACCELERATOR_PIECES_AHEAD = 16
 _Result = TypeVar("_Result")
-
-
-class Choices(NamedTuple):
-    """How one caller wants its audio decoded."""
-
-    method: Method
-    options: WindowOptions
 
 
 class SharedRecognizer:
@@ -56,38 +49,23 @@ class SharedRecognizer:
     async def off_loop(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         return await asyncio.wrap_future(self._readers.submit(function, *arguments))
 
-    async def choices(self, hotwords: Sequence[str] | None, options: WindowOptions) -> Choices:
-        """Checks a caller's options, before any of its audio is decoded."""
-        method = (
-            self._pipeline.method(None)
-            if hotwords is None
-            else await self.off_loop(self._pipeline.method, hotwords)
+    async def method(self, hotwords: Sequence[str] | None) -> Method:
+        return (
+            await self.off_loop(self._pipeline.method, hotwords) if hotwords else self._pipeline.method(None)
         )
-        if isinstance(method, WindowSearch):
-            method.for_recording(options)
-        return Choices(method, options)
 
-    async def transcribe(self, audio: AudioInput | Samples, seconds: float, choices: Choices) -> Transcript:
+    async def transcribe(self, audio: AudioInput | Samples, seconds: float, method: Method) -> Transcript:
         """Transcribes a recording of `seconds`. Cancelling it drops the pieces that still wait."""
         lane = min(self.lanes, key=lambda each: each.callers)
-        items = self._pipeline.read(lane.parameters, audio, "audio", None, choices.options, choices.method)
+        items = self._pipeline.read(lane.parameters, audio, "audio", None, WindowOptions(), method)
         decoded, pending = list[Decoded](), deque[Any]()
-
-        def read(room: int) -> list[Any]:
-            """Reads until `room` more pieces are in the lane, or the recording ends."""
-            found = []
-            for item in items:
-                found.append(lane.submit(item, seconds) if is_work(item) else item)  # type: ignore[arg-type]
-                if not (room := room - is_work(item)):
-                    break
-            return found
-
         lane.callers += 1
         try:
-            while not decoded or not isinstance(decoded[-1], str | InputError):
+            while not decoded or not _is_last(decoded[-1]):
                 room = self._ahead - sum(isinstance(each, Future) for each in pending)
-                if room and not (pending and isinstance(pending[-1], str | InputError)):
-                    pending.extend(await self.off_loop(read, room))
+                if room and not (pending and _is_last(pending[-1])):
+                    read = await self.off_loop(_up_to, room, items)
+                    pending.extend(lane.submit(item, seconds) if is_work(item) else item for item in read)
                 first = pending.popleft()
                 decoded += await asyncio.wrap_future(first) if isinstance(first, Future) else [first]
         finally:
@@ -127,3 +105,17 @@ class SharedRecognizer:
             (done.set_exception if isinstance(results[utterance], Exception) else done.set_result)(
                 results[utterance]
             )
+
+
+def _up_to(pieces: int, items: Iterator[Any]) -> list[Any]:
+    """Reads a recording's `items` until so many pieces of work are among them, or it ends."""
+    found = []
+    for item in items:
+        found.append(item)
+        if not (pieces := pieces - is_work(item)):
+            break
+    return found
+
+
+def _is_last(item: object) -> bool:
+    return isinstance(item, str | InputError)

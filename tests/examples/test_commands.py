@@ -198,8 +198,21 @@ def test_a_bad_image_or_caption_is_named(folder, tmp_path, files, message):
         read_images(tmp_path, folder)
 
 
+def test_linked_folders_are_read_and_what_is_left_out_is_named(folder, tmp_path, caplog):
+    (inner := tmp_path / "elsewhere").mkdir()
+    (images := tmp_path / "images").mkdir()
+    Image.new("RGB", (8, 8)).save(inner / "a.png")
+    for path in (inner / "a.txt", images / "b.txt", images / "b.heic"):
+        path.write_text("red")
+    (images / "link").symlink_to(inner)
+    (images / "loop").symlink_to(images)
+    assert len(read_images(images, folder)) == 1 and "b.txt" in caplog.text
+
+
 def test_a_command_ends_on_bad_input_with_one_line(folder, monkeypatch):
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
     with pytest.raises(SystemExit, match=r"^error: the size must be a positive multiple of 8, not 20$"):
         main(["sample", str(folder), "--prompt", "a", "--size", "20"])
+    with pytest.raises(SystemExit, match="diffusers adapts no VAE"):
+        main(["train", str(folder), "images", "--size", "16", "lora.targets=*"])

@@ -90,8 +90,18 @@ def test_breaks_come_at_sentences_then_clauses_then_pauses(text, expected):
     assert ["|".join(cue.lines) for cue in broadcast_cues(spoken(text), Style())] == expected
 
 
+def test_reading_time_does_not_take_the_pause_that_a_brief_cue_needs():
+    question = spoken("Did you really remember to bring the tickets with you?", 0.2)
+    later = [Word(word.word, word.start + 3.35, word.end + 3.35, 1) for word in spoken("Long " * 30)]
+    cues = list(broadcast_cues([*question, Word("Yes.", 3.05, 3.3, 1), *later], Style()))
+    assert cues[1].lines == ["Yes."] and cues[1].end - cues[1].start == pytest.approx(5 / 6)
+
+
 def test_chinese_breaks_at_its_own_marks_and_counts_two_columns_a_character():
-    first, second = "今天天气很好" * 5 + "\N{IDEOGRAPHIC FULL STOP}", "我们走吧\N{IDEOGRAPHIC FULL STOP}"
+    first, second = (
+        "今天天气很好" * 5 + "\N{IDEOGRAPHIC FULL STOP}",
+        "好\N{FULLWIDTH COMMA}AI走吧\N{IDEOGRAPHIC FULL STOP}",
+    )
     cues = list(broadcast_cues([Word(first + second, 0, 8, 1)], Style()))
     assert ["".join(cue.lines) for cue in cues] == [first, second]
     assert max(cell_len(line) for cue in cues for line in cue.lines) <= 42

@@ -75,6 +75,12 @@ def test_a_convolution_follows_the_policy_and_merges_its_adapter():
     assert {dtype for _, dtypes in product_dtypes(program.jaxpr) for dtype in dtypes} == {"float16"}
 
 
+@pytest.mark.parametrize(("padding", "side"), [(None, 8), (0, 6), (2, 10), ((0, 1), 7)])
+def test_padding_is_a_number_or_a_pair(padding, side):
+    layer = (structure := Structure(Convolution(3, 4, padding=padding))).bind(randomized(structure))
+    assert jax.eval_shape(layer, normal(1, 8, 8, 3)).shape == (1, side, side, 4)
+
+
 def test_group_norm_is_exact_far_from_zero():
     parameters, images = randomized(structure := Structure(GroupNorm(6, 2))), 300 + normal(2, 4, 5, 6)
     grouped = images.astype(float).reshape(2, 20, 2, 3)

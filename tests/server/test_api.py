@@ -108,7 +108,12 @@ def test_whisper_takes_a_language_a_prompt_and_a_task_for_each_request():
         assert ask(audio.transcriptions, clips[3]).language == "german"
         assert ask(audio.transcriptions, clips[3], language="zh", prompt="abc").language == "chinese"
         assert ask(audio.translations, clips[3]).task == "translate"
-        for field in ({"language": "xx"}, {"prompt": "a" * 200}, {"extra_body": {"hotwords": "a" * 99}}):
+        answer = post(running, clips[1], data={"prompt": "a" * 200, "response_format": "text"})
+        assert (answer.headers["x-ignored-fields"], answer.headers["x-failed-seconds"]) == (
+            "the start of prompt",
+            "0.0-1.5",
+        )
+        for field in ({"language": "xx"}, {"extra_body": {"hotwords": "a" * 99}}):
             with pytest.raises(openai.BadRequestError, match=r"none of Whisper's|has room for"):
                 ask(audio.transcriptions, clips[3], **field)
         with pytest.raises(
@@ -118,7 +123,14 @@ def test_whisper_takes_a_language_a_prompt_and_a_task_for_each_request():
 
 
 def test_callers_share_batches_but_not_hotwords(running):
-    requests = [("abc", ""), ("bad", ""), ("fad", ""), ("fed cab", "fedcab"), ("cab", ""), ("dab", "")]
+    requests = [
+        ("abc", ""),
+        ("bad", ""),
+        ("fad", ""),
+        ("abcdef fedcba", "abcdeffedcba"),
+        ("cab", ""),
+        ("dab", ""),
+    ]
     with held(running) as (gate, batches), ThreadPoolExecutor(6) as pool:
         answers = []
         for word, hotwords in requests:
@@ -133,13 +145,14 @@ def test_callers_share_batches_but_not_hotwords(running):
             "abc",
             "bad",
             "fad",
-            "fedcab",
+            "abcdeffedcba",
             "cab",
             "dab",
         ]
     assert list(map(len, batches)) == [1, 4, 1]
     assert (
-        running.service.recognizer.transcribe([clip("fed", "cab")], hotwords=["fedcab"])[0].text == "fedcab"
+        running.service.recognizer.transcribe([clip("abcdef", "fedcba")], hotwords=["abcdeffedcba"])[0].text
+        == "abcdeffedcba"
     )
 
 

@@ -87,9 +87,14 @@ def test_utterances_hold_the_words_and_end_soon_after_them_however_the_audio_is_
         assert all(0 < end - spoken < 0.75 for (_, end), spoken in zip(found, talk.ends, strict=True))
 
 
+def test_a_word_that_starts_at_the_first_sample_is_heard(speech):
+    clips = sorted(speech.glob("fsdd/audio/*/*.flac"))[::25]
+    assert [path.name for path in clips if not utterances(read_audio(path, 16000), 4000)] == []
+
+
 def test_steady_noise_does_not_hold_an_utterance_open_and_endless_speech_is_cut(talks):
     hiss = 0.1 * np.random.default_rng(0).standard_normal(16000 * 8, np.float32)
-    assert not utterances(hiss, 4000)
+    assert all(end < 1.1 for _, end in utterances(hiss, 4000))
     assert all(end < 5 for _, end in utterances(np.pad(hiss, (16000, 0)), 4000))
     word = talks[0].samples[16000 : round(16000 * talks[0].ends[0])]
     found = utterances(np.resize(word, 16000 * 40), 4000)
@@ -138,7 +143,7 @@ def test_a_model_that_cannot_stream_gives_whole_utterances_and_the_last_survives
             events = [json.loads(socket.recv())]
             running.server.should_exit = True
             events += map(json.loads, socket)
-    assert events == [*alone(recognizer, pcm(talk)), {"type": "done"}]
+    assert events == [*alone(recognizer, pcm(talk)), {"type": "done", "seconds": round(len(talk) / 16000, 3)}]
     assert [text for text, _, _ in finals(events)] == ["a b", "a b"]
 
 

@@ -51,10 +51,12 @@ class NGramScorer(Scorer):
         spellings: Sequence[str],
         weights: LmWeights,
         favoured: Collection[str] = (),
+        grams: HashTable | None = None,
     ) -> Self:
         """`ids` maps case-folded words to their ids in `ngram`, and `spellings` has the text of each token.
 
-        Those `favoured` words that `ids` lacks get the whole probability of `<unk>`.
+        Those `favoured` words that `ids` lacks get the whole probability of `<unk>`. `grams` is that table of
+        another scorer of the same n-gram, to share.
         """
         # One more word, in no longer n-gram, pads the first context and stands in for a missing `<unk>`.
         unigrams, extra = ngram.tables[0].probabilities, len(ngram.words)
@@ -69,7 +71,7 @@ class NGramScorer(Scorer):
         }
         return cls(
             TokenParts.of([folded(spelling) for spelling in spellings]),
-            _gram_table(ngram, unigrams[extra]),
+            grams or _gram_table(ngram, unigrams[extra]),
             _text_table(ids),
             _text_table(by_prefix),
             jnp.array([*[extra] * ngram.order, ngram.ids[START]], jnp.int32)[2:],

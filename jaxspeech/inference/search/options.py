@@ -43,7 +43,7 @@ def choose_search(
 
 
 class SearchChooser:
-    """Checks the options but the hotwords once, and then gives the search for any list of hotwords."""
+    """Gives the search for any list of hotwords. The other options are checked once, and stay the same."""
 
     def __init__(
         self,

@@ -36,9 +36,13 @@ def scored_search(
         scorers.append(HotwordScorer.of(phrases, spellings, bonus))
     if ngram := words.ngram:
         weights = options.weights(bundle.lm.weights if bundle.lm else DEFAULT_WEIGHTS)
+        favoured, shared = folded(" ".join(phrases)).split(), words.on_device
         scorers.append(
-            NGramScorer.of(ngram, words.known.ids, spellings, weights, folded(" ".join(phrases)).split())
+            scorer := NGramScorer.of(
+                ngram, words.known.ids, spellings, weights, favoured, shared.get("grams")
+            )
         )
+        shared["grams"] = scorer.grams
     else:
         options.refuse_weights()
     return Search("beam", beam, scorers=tuple(scorers), n_best=options.n_best)

@@ -4,8 +4,9 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
+from typing import Any
 
 from jaxspeech.core.errors import InputError
 from jaxspeech.decode.lexicon_search import DEFAULT_LEXICON_BEAM, MARGIN, LexiconSearch
@@ -56,10 +57,14 @@ class WordOptions:
 
 @dataclass(frozen=True)
 class WordSources:
-    """The n-gram and the lexicon that `options` name. Each is read once, whatever the hotwords."""
+    """The n-gram and the lexicon that `options` name. Each is read once, whatever the hotwords.
+
+    `on_device` keeps the tables that a transducer's searches share.
+    """
 
     bundle: Bundle
     options: WordOptions
+    on_device: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def ngram(self) -> NGram | None:

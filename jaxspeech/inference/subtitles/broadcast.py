@@ -24,15 +24,19 @@ _LINE_SHARE = 1 / 8
 
 def broadcast_cues(words: Sequence[Word], style: Style) -> Iterator[Cue]:
     clauses = (part for word in words for part in in_parts(word, unspaced_clauses(word.word)))
-    script, end = _Script(list(fitted(clauses, style.columns)), style), 0.0
+    script, cues = _Script(list(fitted(clauses, style.columns)), style), list[Cue]()
     for first, last in itertools.pairwise(script.cheapest_cuts()):
         own, following = script.words[first:last], script.starts[last]
         lines = [text_of(script.words[a:b]) for a, b in itertools.pairwise(script.lines(first, last)[1])]
-        # A cue stays on into the pause after it. It comes early only if that leaves it under the least time.
-        start = max(min(own[0].start, following - style.shortest), end)
-        wanted = max(style.shortest, min(len(text_of(own)) / style.speed, style.longest))
-        end = max(own[-1].end, min(start + wanted, following), start + 0.001)
-        yield Cue(start, end, lines)
+        # A brief cue stays on into the pause after it, and starts early if that is not enough.
+        start = max(min(own[0].start, following - style.shortest), cues[-1].end if cues else 0.0)
+        cues.append(
+            Cue(start, max(own[-1].end, min(start + style.shortest, following), start + 0.001), lines)
+        )
+    # Only what is left of each pause goes to reading time, so that no cue loses its least duration to that.
+    for cue, following in zip(cues, [*(cue.start for cue in cues[1:]), math.inf], strict=False):
+        reading = min(len(" ".join(cue.lines)) / style.speed, style.longest)
+        yield cue._replace(end=max(cue.end, min(cue.start + reading, following)))
 
 
 class _Script:

@@ -1,7 +1,7 @@
 """What both styles of subtitles share: a cue, the limits on it, and words cut to fit a line."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rich.cells import chop_cells
@@ -28,8 +28,15 @@ class Cue(NamedTuple):
     lines: Sequence[str]
 
 
+class _Continuation(Word):
+    """A later part of a word that was split."""
+
+
 def text_of(words: Iterable[Word]) -> str:
-    return join_words(word.word for word in words)
+    texts: list[str] = []
+    for word in words:
+        texts.append((texts.pop() if texts and isinstance(word, _Continuation) else "") + word.word)
+    return join_words(texts)
 
 
 def fitted(words: Iterable[Word], columns: int) -> Iterator[Word]:
@@ -41,5 +48,5 @@ def fitted(words: Iterable[Word], columns: int) -> Iterator[Word]:
 def in_parts(word: Word, texts: Sequence[str]) -> Iterator[Word]:
     """Yields a word for each of `texts`, with equal shares of the time of `word`."""
     for index, text in enumerate(texts):
-        step = (word.end - word.start) / len(texts)
-        yield replace(word, word=text, start=word.start + index * step, end=word.start + (index + 1) * step)
+        step, kind = (word.end - word.start) / len(texts), _Continuation if index else type(word)
+        yield kind(text, word.start + index * step, word.start + (index + 1) * step, word.confidence)

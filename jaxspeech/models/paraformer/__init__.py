@@ -44,7 +44,7 @@ _WITH_CONFORMER = config.ParaformerConfig(
 _WITH_SEACO = replace(
     _WITH_SANM,
     streaming=config.StreamingConfig(),
-    hotwords=replace(_WITH_SANM.hotwords, enabled=False),
+    hotwords=config.HotwordsConfig(shortest=1, longest=2, double_rate=0.5, distractors=2),
     timestamps=config.TimestampsConfig(True),
     seaco=config.SeacoConfig(True, config.SeacoDecoderConfig(1, 2, 32, taps=3), shortlist=2),
 )

@@ -149,6 +149,8 @@ class ParaformerConfig(EncoderDecoderConfig):
             raise ValueError("hotwords need decoder.kind=sanm")
         if self.seaco.enabled and self.hotwords.enabled:
             raise ValueError("hotwords.enabled and seaco.enabled are two ways to take hotwords; choose one")
+        if self.seaco.enabled and (self.hotwords.guidance_weight or self.hotwords.spelling_weight):
+            raise ValueError("hotwords.guidance_weight and hotwords.spelling_weight are not for SeACo")
         if self.seaco.enabled and encoder.width % (heads := self.seaco.decoder.heads):
             raise ValueError(
                 f"encoder.width {encoder.width} is not a multiple of seaco.decoder.heads {heads}"

@@ -16,6 +16,7 @@ from jaxspeech.models.paraformer.config import (
     StreamingConfig,
     TimestampsConfig,
 )
+from jaxspeech.models.paraformer.seaco import RANKING_LAYER
 from jaxspeech.text.tokenizer import SentencePieceTokenizer, Tokenizer
 
 # FunASR has one class for each optional part. Only SeACo's may have a second part, the timestamps.
@@ -84,8 +85,8 @@ def _seaco(model: Section, decoder: Section) -> Settings:
     model.require(bias_encoder_type="lstm", bias_encoder_bid=False)
     decoder.choose("use_output_layer", True, False)
     decoder.choose("wo_input_layer", False, True)
-    weight = model.take("seaco_weight", 0.01) if model.take("train_decoder", True) else 0.0
-    return model.read(_SEACO) | {"enabled": True, "decoder": _decoder(decoder), "decoder_weight": weight}
+    # `train_decoder` is not followed, as FunASR's loss lets a fine-tuning degrade the recogniser unnoticed.
+    return model.read(_SEACO) | {"enabled": True, "decoder": _decoder(decoder)}
 
 
 def _predictor(section: Section) -> Settings:
@@ -166,6 +167,9 @@ def _check_supported(config: ParaformerConfig, tokenizer: Tokenizer, model: str)
     if config.seaco.enabled:
         needs[f"model.seaco.shortlist={SeacoConfig.shortlist}"] = (
             config.seaco.shortlist == SeacoConfig.shortlist
+        )
+        needs[f"model.seaco.decoder.layers above {RANKING_LAYER}"] = (
+            config.seaco.decoder.layers > RANKING_LAYER
         )
     if hotwords.enabled or config.seaco.enabled:
         needs["model.hotwords.bonus=0"] = hotwords.bonus == 0

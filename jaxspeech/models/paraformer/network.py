@@ -153,10 +153,8 @@ class Network(EncoderDecoder):
         """Returns the SeACo branch's logits for each target token. The decoder under it does not glance."""
         assert self.seaco is not None
         vectors, source = self._gather_for(encoded, targets)
-        inputs = vectors, self._decode(vectors, source, keys, None).hidden
-        if self.config.seaco.decoder_weight == 0:  # No loss would keep a changed recogniser accurate.
-            inputs = jax.lax.stop_gradient(inputs)
-        return self.seaco(*inputs, self.seaco.source(entries, self.decoder.embedding), keys)
+        hidden = self._decode(vectors, source, keys, None).hidden
+        return self.seaco(vectors, hidden, self.seaco.source(entries, self.decoder.embedding), keys)
 
     def ticks(self, frames: Array) -> Array:
         return jnp.round(self._ticks_a_frame * frames).astype(jnp.int32)

@@ -17,7 +17,7 @@ from jaxspeech.nn.lstm import Lstm
 from jaxspeech.ops.labels import smoothed_divergence
 
 # FunASR ranks hotwords by the attention of the sixth block, however many there are.
-_RANKING_LAYER = 5
+RANKING_LAYER = 5
 
 
 class Seaco(nnx.Module):
@@ -63,7 +63,7 @@ class Seaco(nnx.Module):
         entries = source.mask.shape[1]
         if entries <= self.config.shortlist:
             return source
-        layer = min(_RANKING_LAYER, self.config.decoder.layers - 1)
+        layer = min(RANKING_LAYER, self.config.decoder.layers - 1)
         _, best = jax.lax.top_k(self.decoder.attention_received(hidden, source, layer), self.config.shortlist)
         kept = jnp.pad(best, ((0, 0), (0, 1)), constant_values=entries - 1)
         # A list that is long only by its padding has been kept whole, so it needs no further entry.

@@ -1,6 +1,7 @@
 """Our padded batch against FunASR on each utterance alone, as its own results depend on the padding."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -91,6 +92,9 @@ def case(request, speech, tmp_path_factory):
     config, root = CONFIGS[request.param], tmp_path_factory.mktemp(request.param)
     theirs = build(config)
     bundle = open_model(str(save(root / "model", config, theirs.state_dict())))
+    if bundle.family.name == "paraformer" and (seaco := bundle.config.seaco).enabled:
+        as_theirs = replace(seaco, decoder_weight=config["model_conf"]["seaco_weight"])
+        bundle = replace(bundle, config=replace(bundle.config, seaco=as_theirs))
     paths = sorted(speech.glob("an4/audio/*/*.flac"))[:2]
     audio = [
         read_audio(path, 16000)[2000 : 2000 + size] for path, size in zip(paths, (13000, 9900), strict=True)

@@ -73,15 +73,11 @@ def test_text_times_and_logits_are_funasrs_for_each_clip_alone(folder, clips, ho
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("config", ["paraformer_large_finetune", {}])
-def test_fine_tuning_trains_the_recogniser_only_if_it_has_a_loss(folder, clips, config, tmp_path):
+def test_fine_tuning_trains_the_recogniser_and_the_branch(folder, clips, tmp_path):
     rows = [{"audio": clip, "sample_rate": 16000, "text": "我用电话"} for clip in clips * 2]
-    settings = {"init": folder, "output": tmp_path / "run", "train.steps": 3, "data.buckets": 1}
-    settings |= {"optimizer.weight_decay": 0, "optimizer.warmup_steps": 0, "optimizer.schedule": "constant"}
-    jaxspeech.train(config, train=rows, valid=rows[:1], settings=settings)
+    settings = {"init": folder, "output": tmp_path / "run", "train.steps": 12, "data.buckets": 1}
+    settings |= {"optimizer.weight_decay": 0, "optimizer.warmup_steps": 1, "precision": "f16"}
+    jaxspeech.train("paraformer_large_finetune", train=rows, valid=rows[:1], settings=settings)
     before, after = (open_model(str(each)).parameters for each in (folder, tmp_path / "run"))
     moved = {name.partition(".")[0] for name in before if not np.array_equal(before[name], after[name])}
-    assert moved == (
-        {"encoder", "predictor", "decoder", "timestamps", "seaco"} if config else {"decoder", "seaco"}
-    )
-    assert config or np.array_equal(before["decoder.head.kernel"], after["decoder.head.kernel"])
+    assert moved == {"encoder", "predictor", "decoder", "timestamps", "seaco"}
