@@ -117,31 +117,37 @@ class OpenSearch:
             for token, behind in frame:
                 if (score := before + behind) < floor:
                     break
-                if token in (blank, last):
-                    state, tokens = (context, letters, token, text), trace
-                else:
-                    gain, later, spelt = read(context, letters, token)
-                    longer = (text + self._spellings[token]).replace("  ", " ") if self.n_best else text
-                    score, state, tokens = score + gain, (later, spelt, token, longer), (trace, token)
-                if score >= floor and (state not in following or following[state][0] < score):
-                    following[state], floor = (score, tokens, state), max(floor, score - margin)
+                later, spelt, longer, tokens = context, letters, text, trace
+                if token != blank and token != last:
+                    gain, finished, spelt = read(letters, token)
+                    score, tokens = score + gain, (trace, token)
+                    for word in finished:
+                        gain, later = self._after_word(later, word)
+                        score += gain
+                    if score < floor:
+                        continue
+                    if self.n_best:
+                        longer = (text + self._spellings[token]).replace("  ", " ")
+                if (state := (later, spelt, token, longer)) not in following or following[state][0] < score:
+                    following[state] = score, tokens, state
+                    if score - margin > floor:
+                        floor = score - margin
         kept = [each for each in following.values() if each[0] >= floor]
         return sorted(kept, key=_SCORE, reverse=True)[: self._room]
 
     def _after_token(
-        self, context: Context, letters: str | None, token: int
-    ) -> tuple[float, Context, str | None]:
-        """Returns a token's score, look-ahead included, and the context and letters after it."""
-        gain = -self._guess(letters)
+        self, letters: str | None, token: int
+    ) -> tuple[float, tuple[str | None, ...], str | None]:
+        """Returns a token's gain in look-ahead, the words that it finishes, and the letters after them."""
+        gain, words = -self._guess(letters), list[str | None]()
         for index, part in enumerate(folded(self._spellings[token]).split(" ")):
             if index:
-                score, context = self._after_word(context, letters)
-                gain, letters = gain + score, ""
+                words, letters = [*words, letters], ""
             if letters is None:
                 gain += self._letter_score * len(part)
             elif self._guess(letters := letters + part) == -math.inf:
                 gain, letters = gain + self._letter_score * len(letters), None
-        return gain + self._guess(letters), context, letters
+        return gain + self._guess(letters), tuple(word for word in words if word != ""), letters
 
     def _after_word(self, context: Context, letters: str | None) -> tuple[float, Context]:
         if letters == "":
