@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -137,10 +138,12 @@ async def endurance(
     outcomes = Counter[str]()
     for _ in range(10):
         outcomes.update(
-            await _shared_out(request, generator.choices(["good", "bad", "dropped"], [8, 1, 1], k=250))
+            await _shared_out(request, generator.choices(["good", "bad", "dropped"], [8, 1, 1], k=500))
         )
         held = f"{server.memory_info().rss / 1e6:.0f} MB, {server.num_fds()} open files"
-        print(f"after {outcomes.total()} requests: {held}", flush=True)
+        metrics = httpx2.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+        shapes = re.search(r"^jaxspeech_batch_shapes (\d+)", metrics, re.MULTILINE)[1]
+        print(f"after {outcomes.total()} requests: {held}, {shapes} shapes compiled", flush=True)
     print(dict(outcomes))
 
 

@@ -100,19 +100,20 @@ def _table(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                     row = {key.strip().lower(): value for key, value in json.loads(line).items()}
                 yield where, row
         return
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader, names = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True), []
+    lines = text.split("\n")
+    if (top := next((at for at, line in enumerate(lines) if "file_name" in line.lower()), None)) is None:
+        raise InputError(f"{path}: has no header with the columns file_name and text")
+    separator = max(",;\t", key=lines[top].count)
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[top:])), delimiter=separator, skipinitialspace=True, strict=True
+    )
     with reading(path):
-        rows = [(f"{path}:{reader.line_num}", cells) for cells in reader if "".join(cells).strip()]
+        names = [cell.strip().lower() for cell in next(reader)]
+        rows = [(f"{path}:{top + reader.line_num}", cells) for cells in reader if "".join(cells).strip()]
     for where, cells in rows:
-        if not names:
-            names = [cell.strip().lower() for cell in cells]
-        elif any(cells[len(names) :]):
-            raise InputError(
-                f"{where}: has more cells than the header; quote a caption that has {separator!r}"
-            )
-        else:
-            yield where, dict(zip(names, cells, strict=False))
+        if any(cells[len(names) :]):
+            raise InputError(f"{where}: has more cells than the header; quote a caption with {separator!r}")
+        yield where, dict(zip(names, cells, strict=False))
 
 
 def _text(path: Path) -> str:

@@ -20,6 +20,7 @@ class Metrics:
             "jaxspeech_in_progress", "Open requests and streams.", ["kind"], registry=own
         )
         self.waiting = Gauge("jaxspeech_waiting_pieces", "Pieces of audio queued for a device.", registry=own)
+        self.shapes = Gauge("jaxspeech_batch_shapes", "Shapes of batch compiled so far.", registry=own)
         self.batches = Histogram(
             "jaxspeech_batch_size", "Pieces decoded together.", buckets=(1, 2, 4, 8, 16, 32), registry=own
         )

@@ -14,7 +14,7 @@ from starlette.datastructures import ImmutableMultiDict
 from jaxspeech.core.errors import InputError
 from jaxspeech.data.endpoints import USUAL_PAUSE_SECONDS
 from jaxspeech.inference.pipeline import Method
-from jaxspeech.inference.recognizer import Recognizer
+from jaxspeech.inference.recognizer import Recognizer, pipeline_of
 from jaxspeech.inference.subtitles.cues import Style
 from jaxspeech.inference.windows.options import WindowOptions, WindowSearch
 from jaxspeech.server.metrics import Metrics
@@ -58,6 +58,7 @@ class Service:
         )
         self.open = Counter[str]()
         self.metrics.waiting.set_function(lambda: sum(map(len, self.shared.lanes)))
+        self.metrics.shapes.set_function(pipeline_of(recognizer)[0].batches.shapes_used)
         for kind in ("requests", "streams"):
             self.metrics.in_progress.labels(kind).set_function(partial(self.open.__getitem__, kind))
 

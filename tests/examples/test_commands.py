@@ -163,7 +163,7 @@ def test_a_model_that_cannot_be_run_as_diffusers_would_is_refused(copy, file, ch
     [
         {"A.TXT": "\ufeffa red, cross\r\n", ".hidden.png": ""},
         {"metadata.csv": '\ufeffFile_Name,Text\r\n\r\nA.PNG,"a red, cross"\r\n'},
-        {"Metadata.csv": "file_name;caption\nA.PNG;a red, cross\n;\n"},
+        {"Metadata.csv": "My photos, 2026\nfile_name;caption\nA.PNG;a red, cross\n;\n"},
         {"metadata.jsonl": '\n{"file_name": "A.PNG", "Text": "a red, cross"}\n'},
     ],
 )

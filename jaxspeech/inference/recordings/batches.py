@@ -52,6 +52,9 @@ class Batcher:
         self._seconds = _BATCH_SECONDS.get(jax.default_backend(), _ACCELERATOR_BATCH_SECONDS)
         self._shapes: set[_Shape] = set()
 
+    def shapes_used(self) -> int:
+        return len(self._shapes)
+
     def __call__(self, clips: Sequence[np.ndarray]) -> Iterator[tuple[list[int], ClipBatch]]:
         """Groups clips into padded batches, and yields each with the indices of its clips."""
         sizes = [len(clip) for clip in clips]
