@@ -120,7 +120,6 @@ def main() -> None:
             f"output={output}",
             f"train.steps={steps}",
             f"precision={side}",
-            f"lora.base_precision={side}",
         ]
         command = ["examples.diffusion", "train", folder / "model", folder / "images", *settings]
         _measure(f"ours in {side}", [*command, "--sampling-steps", 1, "--grid", 0], output / "metrics.jsonl")
