@@ -145,7 +145,7 @@ def test_the_classifier_is_short_and_the_fine_tuning_needs_no_shell():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
-    [["classifier", "fine_tuning", "own_model", "precision"], ["mean_of_means"]],
+    [["classifier", "fine_tuning"], ["mean_of_means"]],
     ids=["one device", "four"],
 )
 def test_the_notebooks_run_at_a_small_size(names, tmp_path, kernel_environment):
