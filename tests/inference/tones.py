@@ -36,11 +36,14 @@ class Tones(CtcModel):
 _FAMILY = Family("tones", "for tests", FAMILIES["conformer"].config, Tones, ())
 
 
-def recognizer(tokenizer=TOKENIZER):
+def recognizer(tokenizer=TOKENIZER, devices=None):
     """The hotwords of a call can outweigh one wrong letter."""
     bundle = Bundle(_FAMILY, None, tokenizer, {})
     return Recognizer(
-        bundle, Precision.parse("f32"), chooser=SearchChooser(bundle, words=WordOptions(hotword_score=26))
+        bundle,
+        Precision.parse("f32"),
+        devices=devices,
+        chooser=SearchChooser(bundle, words=WordOptions(hotword_score=26)),
     )
 
 

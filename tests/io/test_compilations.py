@@ -43,7 +43,9 @@ def compile_afresh():
     return hit, step_bytes(compiled), np.asarray(compiled(values)).tobytes()
 
 
-@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-9], lambda old: old[:-1] + b"?!"])
+@pytest.mark.parametrize(
+    "damage", [lambda old: b"", lambda old: old[:-9], lambda old: old[:-1] + bytes([old[-1] ^ 1])]
+)
 def test_a_program_is_reused_and_a_damaged_one_replaced(folder, damage):
     hit, *first = compile_afresh()
     assert not hit and compile_afresh() == (True, *first)

@@ -255,3 +255,16 @@ def test_the_key_a_stalled_upload_and_shutting_down(running):
             until(own.service.closing.is_set)
             gate.set()
             assert answer.result().json()["text"] == "abc"
+
+
+def test_callers_are_dealt_to_the_devices():
+    words = ["abc", "fed", "bad", "cab"] * 2
+    with (
+        serving(tones.recognizer(devices=2)) as running,
+        ThreadPoolExecutor(8) as pool,
+        held(running) as (gate, batches),
+    ):
+        answers = [pool.submit(post, running, clip(word)) for word in words]
+        until(lambda: len(batches) == 2 and [lane.callers for lane in running.service.shared.lanes] == [4, 4])
+        gate.set()
+        assert [each.result().json()["text"] for each in answers] == words

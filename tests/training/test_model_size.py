@@ -50,7 +50,7 @@ def test_train_says_in_one_line_which_key_is_too_large(toy, setting):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_size_of_every_family_is_blamed_when_it_is_huge(family):
     usual = flattened({"model": dump_settings(FAMILIES[family].config())})
-    others = r"augment|pretraining|teacher|predictor\.(layers|taps)"  # unused by default, or bounded
+    others = r"augment|pretraining|teacher|seaco|predictor\.(layers|taps)"  # unused by default, or bounded
     keys = [key for key in usual if key.endswith(SIZES) and not re.search(others, key)]
     assert len(keys) >= 3
     needed = {"model.adapter_width": {"model.norm_first": True}}

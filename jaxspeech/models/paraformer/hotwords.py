@@ -44,8 +44,7 @@ class Hotwords(nnx.Module):
         """Returns a function that biases the decoder towards the hotwords in `source`."""
 
         def bias(stream: Array, attended: Array) -> Array:
-            found = self.scale * self.attention(self.norm(stream), source, keys)
-            return self.mix(jnp.concatenate([attended, found], axis=-1))
+            return self._mixed(attended, self.attention(self.norm(stream), source, keys))
 
         return bias
 
@@ -69,9 +68,13 @@ class Hotwords(nnx.Module):
 
         Every token of the list trains the path to the logits here, and not only the few that were misheard.
         """
-        rows, count = source.mask.shape
-        neutral = decoder.embedding(jnp.full((rows, count), self.no_hotword))
-        alone = self(source._replace(allowed=jnp.eye(count, dtype=bool)[None]), None)
-        logits = decoder.head(decoder.after_blocks(neutral + alone(neutral, jnp.zeros_like(neutral)), None))
+        neutral = decoder.embedding(jnp.full(source.mask.shape, self.no_hotword))
+        # This is what attention reads from an entry that gets all its weight.
+        found = self.attention.output(jnp.split(source.projected, 2, axis=-1)[1])
+        biased = neutral + self._mixed(jnp.zeros_like(found), found)
+        logits = decoder.head(decoder.after_blocks(biased, None))
         spelt = jnp.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), entries.clip(0), axis=-1)
         return -jnp.where(entries >= 0, spelt, 0).sum(axis=(1, 2)) / (entries >= 0).sum(axis=(1, 2)).clip(1)
+
+    def _mixed(self, attended: Array, found: Array) -> Array:
+        return self.mix(jnp.concatenate([attended, self.scale * found], axis=-1))

@@ -93,7 +93,7 @@ def test_a_users_own_n_gram_and_lexicon_replace_the_models(trained, tmp_path):
     assert result.out == "RISE FALL\n" and 'words:4: "odd" has "xx", which is no token' in result.err
     for more, message in (
         ([], "share no word"),
-        (["--search=greedy"], "lm is for the lexicon search"),
+        (["--search=greedy"], "lm is for the open or lexicon search"),
         (["--lm-weight=nan"], "lm_weight nan is not a finite number"),
         (["--n-best=2"], "needs --format jsonl"),
     ):
