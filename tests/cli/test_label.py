@@ -126,7 +126,7 @@ def hosts(*command):
     return [result.out for result in results]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_hosts_label_and_score_as_one_does(job, tmp_path):
     first, second = hosts(*job)
     assert "7 utterances" in first and "utterances" not in second

@@ -30,6 +30,7 @@ gc.collect()
 """
 
 
+@pytest.mark.long
 def test_in_a_command_a_damaged_checkpoint_or_a_full_disk_prints_no_traceback(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM, tmp_path], capture_output=True, text=True, timeout=300

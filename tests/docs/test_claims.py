@@ -41,6 +41,7 @@ def test_the_pmap_and_shard_map_examples_give_the_loss_of_one_big_batch():
     np.testing.assert_allclose(np.array(names["by_pmap"])[:, -1], whole, rtol=1e-6)
 
 
+@pytest.mark.long
 def test_the_lf_mmi_example_counts_the_paths_that_it_says():
     (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "lfmmi.md").read_text(), re.DOTALL)
     exec(example, names := {})

@@ -10,11 +10,12 @@ from tests.models.examples import first_in_ci, with_variants
 @pytest.fixture(
     scope="module",
     params=with_variants(
-        slow=["hybrid0", "paraformer0", "tdnn_lstm0", "transducer0", "whisper0"],
+        slow=["hybrid0", "paraformer0", "transducer0", "whisper0"],
         long=[
             "hybrid1",
             "paraformer1",
             "paraformer2",
+            "tdnn_lstm0",
             "tdnn_lstm1",
             "wav2vec21",
             "transducer1",

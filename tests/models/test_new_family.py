@@ -20,7 +20,7 @@ def family():
     return names["FAMILY"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_family_passes_the_contract(family):
     check_model(family.model(family.examples[0], 7, 2))
 

@@ -127,7 +127,7 @@ def test_the_diversity_loss_and_its_update_are_those_of_the_whole_batch_however_
     assert sum(parts[1:], parts[0]).mean() != pytest.approx(loss, rel=1e-2)  # what a plain sum would give
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_on_unlabelled_audio_gives_an_init_for_fine_tuning(tmp_path):
     labelled = toy_command(tmp_path / "data")
     (tmp_path / "data/audio.jsonl").write_text(

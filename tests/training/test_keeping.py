@@ -58,6 +58,7 @@ def test_intervals_may_be_epochs(toy, tmp_path):
     assert checkpoints(tmp_path / "run") == [20, 22]
 
 
+@pytest.mark.long
 def test_early_stopping_counts_across_a_restart_and_leaves_the_best_model(toy, tmp_path, script):
     command = [*toy, *CONSTANT, "train.validate_every=2", "train.patience=3"]
     script(5, 2, 3, 2, 4, 2, 2, 0)

@@ -34,6 +34,7 @@ def test_auto_splits_just_enough_to_fit_and_changes_no_loss(toy, tmp_path):
     assert len(set(column(tmp_path / "tight", "compilations"))) == 1
 
 
+@pytest.mark.long
 def test_a_batch_that_cannot_fit_names_the_setting_before_the_first_step(toy, tmp_path):
     for accumulate, advice in (("1", "lower data.batch_utterances"), ("auto", "lower data.max_seconds")):
         result = run(*toy, *WHOLE_EPOCH, f"train.accumulate={accumulate}", "train.memory_gb=0.0001")

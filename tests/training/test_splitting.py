@@ -30,7 +30,8 @@ def with_extras(batch, needs):
     "name",
     [
         "conformer0",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("paraformer0", "tdnn_lstm0", "wav2vec20")),
+        pytest.param("wav2vec20", marks=pytest.mark.slow),
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("paraformer0", "tdnn_lstm0")),
     ],
 )
 def test_micro_batches_on_several_devices_change_neither_loss_nor_update(name):

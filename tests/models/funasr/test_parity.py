@@ -78,12 +78,15 @@ def run_theirs(model, features, labels, order, patch):
     return SimpleNamespace(loss=loss.item(), terms=terms, seen=seen)
 
 
-# CI has time for the hybrid, and for three Paraformers that are the plain one with more parts.
+# CI has time for the hybrid, and for two Paraformers that are the plain one with more parts.
 @pytest.fixture(
     scope="module",
     params=[
         pytest.param(
-            name, marks=pytest.mark.long if name in ("paraformer", "transformer", "aishell", "bicif") else ()
+            name,
+            marks=pytest.mark.long
+            if name in ("paraformer", "transformer", "aishell", "bicif", "streaming")
+            else (),
         )
         for name in CONFIGS
     ],

@@ -83,6 +83,7 @@ def test_float16_trains_on_those_weights():
     assert history[-1]["loss"] < 0.6 * history[0]["loss"]
 
 
+@pytest.mark.long
 def test_the_printed_override_cures_an_operand_that_overflows(clip, audited, tmp_path):
     bundle, cure = enlarged(50_000, 1), f"f16,{FEED_FORWARD}.contract:f32"
     said = audited(bundle)

@@ -11,6 +11,7 @@ from jaxspeech.ops.forms import forms_for
 from tests.models.whisper.small import noise, random_bundle
 
 
+@pytest.mark.long
 def test_the_audit_finds_an_overflow_in_a_layer_of_the_decoder(tmp_path):
     bundle, name = random_bundle(), "decoder.blocks.feed_forward.expand.bias"
     bundle.parameters[name][1] = 1e6

@@ -137,6 +137,7 @@ def test_the_criterion_can_change_under_trained_weights(trained, tmp_path, setti
         assert 0 < abs(after - before).max() < 0.01
 
 
+@pytest.mark.long
 def test_exploded_outputs_warn_of_the_gap_by_name_and_the_run_goes_on(trained, tmp_path):
     settings = [
         "optimizer.learning_rate=3e3",

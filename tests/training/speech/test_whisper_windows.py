@@ -76,7 +76,7 @@ def test_a_window_does_not_depend_on_its_batch_and_some_hold_no_speech(manifest)
     assert 0 < rows.count([controls.start, controls.no_speech, END]) < 8
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_lora_run_names_the_rows_that_do_not_fit_and_learns_the_rest(manifest, tmp_path):
     random_bundle().save(tmp_path / "base")
     soundfile.write(tmp_path / "long.wav", np.zeros(40_000), 16000)
