@@ -42,7 +42,8 @@ class Drawing:
 
     def size_for(self, config: Config) -> int:
         size = config.unet.sample_size * config.vae.factor if self.size is None else self.size
-        if size <= 0 or size % (unit := config.vae.factor * 2 ** (len(config.unet.block_out_channels) - 1)):
+        unit = config.vae.factor * 2 ** (len(config.unet.block_out_channels) - 1)
+        if size <= 0 or size % unit:
             raise jaxspeech.InputError(f"the size must be a positive multiple of {unit}, not {size}")
         return size
 

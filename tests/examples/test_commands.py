@@ -214,5 +214,7 @@ def test_a_command_ends_on_bad_input_with_one_line(folder, monkeypatch):
     monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
     with pytest.raises(SystemExit, match=r"^error: the size must be a positive multiple of 8, not 20$"):
         main(["sample", str(folder), "--prompt", "a", "--size", "20"])
+    with pytest.raises(SystemExit, match=r"^error: the size must be a positive multiple of 8, not 0$"):
+        main(["sample", str(folder), "--prompt", "a", "--size", "0"])
     with pytest.raises(SystemExit, match="diffusers adapts no VAE"):
         main(["train", str(folder), "images", "--size", "16", "lora.targets=*"])
