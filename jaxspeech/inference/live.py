@@ -61,20 +61,19 @@ class Utterance:
     def __init__(self) -> None:
         self.stream: Stream | None = None
         self._held: list[np.ndarray] = []
-        self._text, self._length = "", 0
+        self._text = ""
 
     def whole(self, stretch: Stretch) -> np.ndarray | None:
         """Holds the stretch, and returns all of the utterance's samples if it is the last."""
         self._held.append(stretch.samples)
-        self._length += len(stretch.samples)
         return np.concatenate(self._held) if stretch.is_last else None
 
     def result(self, stretch: Stretch, transcript: Transcript) -> Result | None:
         """Returns what is new after `stretch`. A sound in which no words were ever heard gives nothing."""
-        text, before, length = transcript.text, self._text, self._length
+        text, before, length = transcript.text, self._text, sum(map(len, self._held))
         self._text = text
         if stretch.is_last:
-            self.stream, self._held, self._text, self._length = None, [], "", 0
+            self.stream, self._held, self._text = None, [], ""
         failure = next((each.reason for each in transcript.notices if each.kind == "failed"), None)
         if not (text or before or failure) or (text == before and not stretch.is_last):
             return None

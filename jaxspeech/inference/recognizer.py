@@ -25,9 +25,7 @@ from jaxspeech.inference.replicas import Replicas, choose_devices
 from jaxspeech.inference.search.options import AnySearch, SearchChooser, choose_search
 from jaxspeech.inference.search.words import WordOptions
 from jaxspeech.inference.stream import Stream, StreamFunctions, feed_together
-from jaxspeech.inference.transcript import (
-    Transcript,
-)
+from jaxspeech.inference.transcript import Transcript
 from jaxspeech.inference.windows.options import WindowOptions, WindowSearch, with_options
 from jaxspeech.io.names import DEFAULT_MODEL
 from jaxspeech.models.whisper.config import WhisperConfig

@@ -1,9 +1,10 @@
 """Splits and joins words. In Chinese and Japanese, which have no spaces, each character is a word."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import cache
+
+from jaxspeech.text.word_marks import is_punctuation
 
 UNSPACED = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
@@ -36,6 +37,6 @@ def folded(text: str) -> str:
 def _folded_character(character: str) -> str:
     if character in "'\N{RIGHT SINGLE QUOTATION MARK}":
         return "'"
-    if unicodedata.category(character)[0] == "P":
+    if is_punctuation(character):
         return " "
     return f" {character} " if UNSPACED_CHARACTER.match(character) else character.casefold()

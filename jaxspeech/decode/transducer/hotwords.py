@@ -1,6 +1,5 @@
 """Scores hotwords in a transducer's beam search."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,6 +12,7 @@ from jaxtyping import Array, Float32, UInt32
 from jaxspeech.decode.transducer.hashing import HashedText, HashTable
 from jaxspeech.decode.transducer.scorer import Reading, Scorer, TokenParts
 from jaxspeech.text.scripts import UNSPACED_CHARACTER
+from jaxspeech.text.word_marks import is_punctuation
 
 
 @jax.tree_util.register_dataclass
@@ -64,6 +64,5 @@ class HotwordScorer(Scorer):
 def _spaced(text: str) -> str:
     """Puts spaces around punctuation marks and Chinese characters, so that a match may end beside one."""
     return "".join(
-        f" {each} " if unicodedata.category(each)[0] == "P" or UNSPACED_CHARACTER.match(each) else each
-        for each in text
+        f" {each} " if is_punctuation(each) or UNSPACED_CHARACTER.match(each) else each for each in text
     )
